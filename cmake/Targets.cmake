@@ -1,0 +1,52 @@
+# How Assay's own targets are compiled and laid out. Nothing here reaches a project that only links them.
+
+# Headers are included as "assay/<folder>/...".
+set(ASSAY_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include")
+file(MAKE_DIRECTORY "${ASSAY_INCLUDE_DIR}/assay")
+function(assay_link_folder folder parent)
+  file(RELATIVE_PATH relative "${parent}" "${PROJECT_SOURCE_DIR}/${folder}")
+  file(CREATE_LINK "${relative}" "${parent}/${folder}" SYMBOLIC)
+endfunction()
+foreach(folder kernels harness reference operators tests)
+  assay_link_folder(${folder} "${ASSAY_INCLUDE_DIR}/assay")
+endforeach()
+# Programs look for goldens in ../golden, so a build keeps working when it is moved along with its checkout.
+assay_link_folder(golden "${PROJECT_BINARY_DIR}")
+
+function(assay_configure target)
+  set_target_properties(${target} PROPERTIES
+    CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF
+    CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON CUDA_RUNTIME_LIBRARY Shared
+    POSITION_INDEPENDENT_CODE ON BUILD_RPATH_USE_ORIGIN ON
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin"
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"
+    ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${ASSAY_INCLUDE_DIR}>")
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;-Xcompiler=-Wall>"
+    "$<$<AND:$<BOOL:${ASSAY_WERROR}>,$<COMPILE_LANGUAGE:CXX>>:-Werror>"
+    "$<$<AND:$<BOOL:${ASSAY_WERROR}>,$<COMPILE_LANGUAGE:CUDA>>:--Werror=all-warnings>")
+endfunction()
+
+# For host code that only steers LibTorch: it builds in about half the time, and runs as fast.
+function(assay_configure_with_torch target)
+  assay_configure(${target})
+  target_compile_options(${target} PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>")
+  target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<ATen/core/Tensor.h$<ANGLE-R>>")
+endfunction()
+
+# The C++ and CUDA sources in the given folders.
+function(assay_glob_sources result)
+  set(sources "")
+  foreach(folder IN LISTS ARGN)
+    file(GLOB found CONFIGURE_DEPENDS "${folder}/*.cpp" "${folder}/*.cu")
+    list(APPEND sources ${found})
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Builds kernels/<name>/ and operators/<name>/, and gives the operator its ctest entries.
+macro(assay_add_operator name)
+  list(APPEND ASSAY_OPERATORS ${name})
+endmacro()

@@ -1,0 +1,165 @@
+#include "assay/harness/checks/selection.hpp"
+
+#include <fnmatch.h>
+
+#include <set>
+
+#include "assay/harness/checks/goldens.hpp"
+#include "assay/harness/core/names.hpp"
+#include "assay/harness/spec/registry.hpp"
+
+namespace assay {
+namespace {
+
+constexpr double kLargeBytes = 64 << 20;
+
+bool is_parameter(const std::string& word) { return word.find('=') != std::string::npos; }
+
+bool filter_matches(const std::string& filter, const std::string& full_name) {
+  return fnmatch(filter.c_str(), full_name.c_str(), 0) == 0 ||
+         fnmatch((filter + (filter.ends_with('/') ? "*" : "/*")).c_str(), full_name.c_str(), 0) == 0;
+}
+
+template <typename T>
+bool allows(const std::vector<T>& choices, const T& value) {
+  return choices.empty() || std::ranges::find(choices, value) != choices.end();
+}
+
+SelectedCase ad_hoc_case(const std::vector<std::string>& filters, const Params& overrides) {
+  require(filters.size() == 1, "parameters need exactly one operator or case before them");
+  const size_t slash = filters[0].find('/');
+  const Spec& spec = find_spec(filters[0].substr(0, slash));
+  Case item =
+      slash == std::string::npos ? Case{} : find_named(spec.cases, filters[0].substr(slash + 1), spec.name + " case");
+  item.name.clear();
+  for (const auto& [name, value] : overrides.entries()) {
+    item.params.set(name, value);
+  }
+  item.size = spec.make_problem(item.params).tensor_bytes() > kLargeBytes ? Size::kLarge : Size::kSmall;
+  return {.spec = &spec, .item = item, .named = true};
+}
+
+std::vector<std::string> families_for(const SelectedCase& selected, const Selection& selection) {
+  if (!selection.golden_folder.empty()) {
+    return {kNormalFamily};
+  }
+  const Problem problem = selected.spec->make_problem(selected.item.params);
+  const bool few = selected.item.size == Size::kLarge && selection.families.empty();
+  std::vector<std::string> names;
+  for (const Family& family : selected.spec->families) {
+    if (family.applies_to(problem) && allows(selection.families, family.name) &&
+        (!few || family.name == kStockFamily || family.name == kNormalFamily)) {
+      names.push_back(family.name);
+    }
+  }
+  return names;
+}
+
+bool joins(const Candidate& candidate, const Case& item, const Selection& selection) {
+  if (!selection.candidates.empty()) {
+    return allows(selection.candidates, candidate.name);
+  }
+  return candidate.coverage == Coverage::kAllCases ||
+         (candidate.coverage == Coverage::kSmallCases && item.size == Size::kSmall);
+}
+
+/// Throws unless each of `names` is the name of a `member` of some selected spec.
+template <typename Item>
+void require_known(const std::vector<std::string>& names, const std::vector<SelectedCase>& cases,
+                   std::vector<Item> Spec::* member, const char* what) {
+  std::set<std::string> known;
+  for (const SelectedCase& selected : cases) {
+    for (const Item& item : selected.spec->*member) {
+      known.insert(item.name);
+    }
+  }
+  for (const std::string& name : names) {
+    require(known.contains(name), "unknown ", what, " '", name, "'; the choices are ", join(known, ", "));
+  }
+}
+
+}  // namespace
+
+std::string SelectedCase::name() const {
+  return Check{.operator_name = spec->name, .case_name = item.name, .params = item.params}.problem_name();
+}
+
+bool filters_match(const std::vector<std::string>& words, const std::string& full_name) {
+  return words.empty() ||
+         std::ranges::any_of(words, [&](const std::string& word) { return filter_matches(word, full_name); });
+}
+
+std::vector<SelectedCase> select_cases(const std::vector<std::string>& words, std::optional<Size> size) {
+  std::vector<std::string> filters;
+  std::vector<std::string> parameters;
+  std::ranges::partition_copy(words, std::back_inserter(parameters), std::back_inserter(filters), is_parameter);
+  if (!parameters.empty()) {
+    return {ad_hoc_case(filters, Params(join(parameters, " ")))};
+  }
+
+  std::vector<SelectedCase> cases;
+  for (const Spec& spec : specs()) {
+    for (const Case& item : spec.cases) {
+      const std::string name = spec.name + "/" + item.name;
+      if (filters_match(filters, name) && size.value_or(item.size) == item.size) {
+        cases.push_back({.spec = &spec, .item = item, .named = std::ranges::find(filters, name) != filters.end()});
+      }
+    }
+  }
+  for (const std::string& filter : filters) {
+    const auto matches = [&](const SelectedCase& selected) { return filter_matches(filter, selected.name()); };
+    require(std::ranges::any_of(cases, matches), "no case", size ? " of that size" : "", " matches '", filter,
+            "'; `assay list` shows them all");
+  }
+  require(!cases.empty(), "there is no such case; `assay list` shows them all");
+  return cases;
+}
+
+std::vector<Check> plan_checks(const SelectedCase& selected, const Selection& selection) {
+  const auto& [spec, item, named] = selected;
+  require(selection.golden_folder.empty() || !item.name.empty(), "ad hoc parameters have no golden");
+  Check check = selection.settings;
+  check.operator_name = spec->name;
+  check.case_name = item.name;
+  check.params = item.params;
+  check.layout = selection.layout.value_or(item.layout);
+  if (!selection.golden_folder.empty()) {
+    check.golden = golden_path(selection.golden_folder, spec->name, item.name);
+  }
+
+  const bool fits_cpu = item.size == Size::kSmall || (!selection.devices.empty() && (named || selection.large_on_cpu));
+  std::vector<Check> checks;
+  for (const at::DeviceType device : {at::kCPU, at::kCUDA}) {
+    if (!allows(selection.devices, device) || (device == at::kCPU && !fits_cpu)) {
+      continue;
+    }
+    check.device = device;
+    for (const std::string& family : families_for(selected, selection)) {
+      check.family = family;
+      for (const Precision precision : spec->precisions) {
+        check.precision = precision;
+        for (const Candidate& candidate : spec->candidates) {
+          if (allows(selection.precisions, precision) && candidate.runs_on(device) &&
+              joins(candidate, item, selection)) {
+            check.candidate = candidate.name;
+            checks.push_back(check);
+          }
+        }
+      }
+    }
+  }
+  return checks;
+}
+
+std::vector<Check> plan_checks(const std::vector<SelectedCase>& cases, const Selection& selection) {
+  require_known(selection.families, cases, &Spec::families, "family");
+  require_known(selection.candidates, cases, &Spec::candidates, "candidate");
+  std::vector<Check> checks;
+  for (const SelectedCase& selected : cases) {
+    std::ranges::move(plan_checks(selected, selection), std::back_inserter(checks));
+  }
+  require(!checks.empty(), "no check has that family, precision, device and candidate; `assay list` shows the choices");
+  return checks;
+}
+
+}  // namespace assay

@@ -1,0 +1,57 @@
+#include "assay/harness/core/provenance.hpp"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <dlfcn.h>
+#include <torch/version.h>
+
+#include <array>
+
+#include "assay/kernels/common/error.hpp"
+
+namespace assay {
+namespace {
+
+std::string cuda_version(int number) { return concat(number / 1000, '.', number % 1000 / 10); }
+
+/// The driver's release number. Only NVML knows it, and that library comes with the driver, not with the toolkit.
+std::string driver_release() {
+  void* library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+  if (library == nullptr) {
+    return "unknown";
+  }
+  auto* start = reinterpret_cast<int (*)()>(dlsym(library, "nvmlInit_v2"));
+  auto* query = reinterpret_cast<int (*)(char*, unsigned)>(dlsym(library, "nvmlSystemGetDriverVersion"));
+  std::array<char, 80> release{};
+  const bool known = start != nullptr && query != nullptr && start() == 0 && query(release.data(), release.size()) == 0;
+  return known ? release.data() : "unknown";
+}
+
+}  // namespace
+
+std::map<std::string, std::string> provenance(c10::DeviceType device) {
+  const BuildInfo build = build_info();
+  std::map<std::string, std::string> facts{
+      {"assay_version", build.version},
+      {"commit", build.commit},
+      {"torch_version", TORCH_VERSION},
+      {"device", device == c10::kCUDA ? "cuda" : "cpu"},
+  };
+  if (device == c10::kCUDA) {
+    int index = 0;
+    cudaDeviceProp properties{};
+    check_cuda(cudaGetDevice(&index), "finding the current GPU");
+    check_cuda(cudaGetDeviceProperties(&properties, index), "querying the GPU");
+    facts["card"] = properties.name;
+    facts["compute_capability"] = concat(properties.major, '.', properties.minor);
+    facts["cuda_version"] = cuda_version(CUDART_VERSION);
+    facts["driver_version"] = driver_release();
+    const auto& hooks = at::detail::getCUDAHooks();
+    const long cudnn = hooks.hasCuDNN() ? hooks.versionCuDNN() : 0;
+    facts["cudnn_version"] = concat(cudnn / 10000, '.', cudnn % 10000 / 100, '.', cudnn % 100);
+  }
+  return facts;
+}
+
+std::filesystem::path program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+
+}  // namespace assay

@@ -1,0 +1,27 @@
+// What produced a result: this build, its libraries and the device.
+#pragma once
+
+#include <c10/core/DeviceType.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace assay {
+
+struct BuildInfo {
+  const char* version;
+  const char* commit;
+  const char* kernels_hash;  ///< SHA-256 over the names and contents of the files in kernels/.
+};
+
+/// Defined in a file that the build writes.
+BuildInfo build_info();
+
+/// Versions of Assay and its libraries, and the card and driver if `device` is CUDA.
+std::map<std::string, std::string> provenance(c10::DeviceType device);
+
+/// The folder that holds the running program.
+std::filesystem::path program_folder();
+
+}  // namespace assay

@@ -1,0 +1,61 @@
+// One operator at one set of parameters: its tensors, its reference and its cost.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "assay/harness/core/elementwise.hpp"
+#include "assay/harness/core/tensors.hpp"
+
+namespace assay {
+
+/// What an input means, which decides how the input families fill it.
+enum class Role : uint8_t {
+  kActivation,  ///< Data. Takes the family's distribution, scales and non-finite values.
+  kState,       ///< Bounded data, such as a recurrent state. Signed, and of its stock size.
+  kWeight,      ///< A factor of a product. Signed, and of its stock size.
+  kBias,        ///< An addend. Never left at 0.
+  kGain,        ///< A factor that starts at 1, such as a norm's weight. Never left there.
+  kMask,        ///< Zeros and ones, without symmetry.
+  kFixed,       ///< Always its stock distribution, and never shaken: labels and indices.
+};
+
+inline constexpr int kNoAxis = -1;
+
+struct Input {
+  std::string name;
+  Shape shape;
+  Role role = Role::kActivation;
+  at::ScalarType dtype = at::kFloat;
+  /// What the problem's own definition fills it with.
+  Distribution stock = Distribution::uniform(0, 1);
+  /// Samples along this axis are independent: a large case is split here.
+  int batch_axis = kNoAxis;
+  int input_channel_axis = kNoAxis;
+  int output_channel_axis = kNoAxis;
+};
+
+struct Output {
+  std::string name;
+  Shape shape;
+  at::ScalarType dtype = at::kFloat;
+  int batch_axis = kNoAxis;
+  /// Each element is a sum of products of inputs, so small integers must give it exactly, at any precision.
+  bool sums_products = false;
+};
+
+struct Problem {
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  Reference reference;
+  /// Floating-point operations that the result needs, for TFLOP/s.
+  double flops = 0;
+  /// Bytes that must cross device memory, for GB/s. If 0, the size of all inputs and outputs.
+  double bytes = 0;
+  /// Elements of the reference's largest intermediate, over the whole batch, if it dwarfs inputs and outputs.
+  double scratch_elements = 0;
+
+  [[nodiscard]] double tensor_bytes() const;
+};
+
+}  // namespace assay

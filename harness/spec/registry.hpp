@@ -1,0 +1,20 @@
+// The operators and candidates that are linked into the running program.
+#pragma once
+
+#include "assay/harness/spec/spec.hpp"
+
+namespace assay {
+
+/// An object of this type at namespace scope adds an operator, or further candidates for one, to the program.
+class Registration {
+ public:
+  explicit Registration(Spec (*make_spec)()) noexcept;
+  Registration(const char* operator_name, std::vector<Candidate> (*make_candidates)()) noexcept;
+};
+
+/// All registered operators, sorted by name.
+const std::vector<Spec>& specs();
+
+const Spec& find_spec(std::string_view name);
+
+}  // namespace assay

@@ -1,0 +1,88 @@
+#include "assay/harness/timing/timer.hpp"
+
+#include <ATen/ops/empty.h>
+
+#include <chrono>
+
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/core/progress.hpp"
+#include "assay/harness/core/stream_hold.hpp"
+#include "assay/kernels/common/error.hpp"
+
+namespace assay {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kHoldTimeout{20};
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+}  // namespace
+
+Timer::Timer(at::Device device) : device_(device) {
+  if (device.is_cuda()) {
+    int cache_bytes = 0;
+    const int index = at::empty({0}, device).get_device();
+    check_cuda(cudaDeviceGetAttribute(&cache_bytes, cudaDevAttrL2CacheSize, index), "querying the L2 size");
+    cache_sweep_ = at::empty({2 * int64_t{cache_bytes}}, at::device(device).dtype(at::kByte));
+    check_cuda(cudaEventCreate(&start_), "creating an event");
+    check_cuda(cudaEventCreate(&stop_), "creating an event");
+  }
+}
+
+Timer::~Timer() {
+  if (device_.is_cuda()) {
+    cudaEventDestroy(start_);
+    cudaEventDestroy(stop_);
+  }
+}
+
+double Timer::seconds(const std::function<void()>& work) {
+  if (!device_.is_cuda()) {
+    const Clock::time_point start = Clock::now();
+    work();
+    return seconds_since(start);
+  }
+  cudaStream_t stream = queue_of(device_).stream;
+  cache_sweep_.zero_();
+  {
+    // The GPU starts only when all is queued, so it never waits for the host between the two events.
+    const StreamHold hold(stream, kHoldTimeout);
+    check_cuda(cudaEventRecord(start_, stream), "recording an event");
+    work();
+    check_cuda(cudaEventRecord(stop_, stream), "recording an event");
+  }
+  synchronize(device_);
+  float milliseconds = 0;
+  check_cuda(cudaEventElapsedTime(&milliseconds, start_, stop_), "reading the time");
+  return milliseconds * 1e-3;
+}
+
+std::vector<std::vector<double>> time_interleaved(const std::vector<Contestant>& contestants, const Sampling& sampling,
+                                                  at::Device device) {
+  Timer timer(device);
+  std::vector<std::vector<double>> times(contestants.size());
+  Clock::time_point start = Clock::now();
+  for (int round = -sampling.warm_up_rounds; round < sampling.most_rounds; ++round) {
+    if (round == 0) {
+      start = Clock::now();
+    } else if (round >= sampling.least_rounds && seconds_since(start) >= sampling.least_seconds) {
+      break;
+    }
+    report_progress(round < 0 ? "warming up" : concat("timing, round ", round + 1));
+    for (size_t turn = 0; turn < contestants.size(); ++turn) {
+      const size_t which = (turn + round + sampling.warm_up_rounds) % contestants.size();
+      if (contestants[which].before) {
+        contestants[which].before();
+      }
+      const double seconds = timer.seconds(contestants[which].work);
+      if (round >= 0) {
+        times[which].push_back(seconds);
+      }
+    }
+  }
+  return times;
+}
+
+}  // namespace assay

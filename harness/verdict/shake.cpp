@@ -1,0 +1,196 @@
+#include "assay/harness/verdict/shake.hpp"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <cmath>
+#include <unordered_map>
+
+#include "assay/harness/core/device.hpp"
+
+namespace assay {
+namespace {
+
+// The one key that LibTorch leaves free for a mode of this kind. It sits above autograd, so the hook sees composite
+// operators first, and then the operators that they call.
+constexpr c10::DispatchKey kHookKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+thread_local Shaker* current_shaker = nullptr;
+
+enum class Kind : uint8_t {
+  kProduct,        ///< Arguments 0 and 1 are matrix operands.
+  kAddedProduct,   ///< Arguments 1 and 2 are.
+  kConvolution,    ///< Arguments 0 and 1 are, and the weight gives the length of the sum.
+  kSum,            ///< Sums over argument 0: reductions and norms.
+  kSoftmax,        ///< Sums over values that it computes itself.
+  kSaturating,     ///< Results within [-1, 1], whose error is absolute.
+  kRecurrentCell,  ///< Fuses saturating functions.
+};
+
+const Kind* kind_of(const std::string& operator_name) {
+  static const auto kinds = [] {
+    std::unordered_map<std::string, Kind> table;
+    const auto add = [&table](Kind kind, std::initializer_list<const char*> names) {
+      for (const std::string name : names) {
+        table["aten::" + name] = kind;
+        table["aten::" + name + "_"] = kind;
+      }
+    };
+    add(Kind::kProduct, {"mm", "bmm", "mv", "dot", "vdot"});
+    add(Kind::kAddedProduct, {"addmm", "baddbmm", "addbmm", "addmv"});
+    add(Kind::kConvolution, {"convolution", "_convolution"});
+    add(Kind::kSum, {"sum", "nansum", "mean", "cumsum", "var", "std", "var_mean", "std_mean", "linalg_vector_norm",
+                     "native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm"});
+    add(Kind::kSoftmax, {"_softmax", "_log_softmax"});
+    add(Kind::kSaturating, {"sigmoid", "tanh", "erf"});
+    add(Kind::kRecurrentCell, {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"});
+    return table;
+  }();
+  const auto found = kinds.find(operator_name);
+  return found == kinds.end() ? nullptr : &found->second;
+}
+
+bool is_float64(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined() && value.toTensor().scalar_type() == at::kDouble;
+}
+
+/// The arguments of one intercepted call.
+struct Arguments {
+  const c10::FunctionSchema& schema;
+  c10::IValue* values;
+
+  [[nodiscard]] const c10::IValue* named(const char* name) const {
+    const std::optional<int> index = schema.argumentIndexWithName(name);
+    return index && !values[*index].isNone() ? &values[*index] : nullptr;
+  }
+};
+
+int64_t convolution_length(const Arguments& arguments) {
+  const at::Tensor& weight = arguments.values[1].toTensor();
+  if (!arguments.named("transposed")->toBool()) {
+    return element_count(weight.sizes().slice(1));
+  }
+  const int64_t phases = element_count(arguments.named("stride")->toIntVector());
+  return weight.size(0) / arguments.named("groups")->toInt() * element_count(weight.sizes().slice(2)) / phases;
+}
+
+int64_t reduction_length(const Arguments& arguments) {
+  const at::Tensor& input = arguments.values[0].toTensor();
+  if (const c10::IValue* shape = arguments.named("normalized_shape")) {
+    return element_count(shape->toIntVector());
+  }
+  if (const c10::IValue* groups = arguments.named("group")) {
+    return element_count(input.sizes().slice(1)) / groups->toInt();
+  }
+  if (const c10::IValue* training = arguments.named("training")) {
+    return training->toBool() ? input.size(0) * element_count(input.sizes().slice(2)) : 1;
+  }
+  const c10::IValue* dim = arguments.named("dim");
+  const Shape axes = dim == nullptr ? Shape{} : (dim->isInt() ? Shape{dim->toInt()} : dim->toIntVector());
+  if (axes.empty() || input.dim() == 0) {
+    return input.numel();
+  }
+  int64_t length = 1;
+  for (const int64_t axis : axes) {
+    length *= input.size(axis);
+  }
+  return length;
+}
+
+/// Terms in each sum that the call computes.
+int64_t sum_length(Kind kind, const Arguments& arguments) {
+  switch (kind) {
+    case Kind::kProduct:
+      return arguments.values[0].toTensor().size(-1);
+    case Kind::kAddedProduct:
+      return arguments.values[1].toTensor().size(-1);
+    case Kind::kConvolution:
+      return convolution_length(arguments);
+    case Kind::kSum:
+    case Kind::kSoftmax:
+      return reduction_length(arguments);
+    default:
+      return 1;
+  }
+}
+
+/// The jitter that leaves room for a serial float32 loop, whose error grows with the root of its length.
+double jitter_for(int64_t terms) {
+  constexpr double kFreeTerms = 64;
+  return kFloat32Unit * std::sqrt(std::max(1.0, static_cast<double>(terms) / kFreeTerms));
+}
+
+void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, double jitter) {
+  const auto shake = [&](int index, double relative, Precision format) {
+    const c10::AliasInfo* alias = arguments.schema.arguments()[index].alias_info();
+    c10::IValue& value = arguments.values[index];
+    if (is_float64(value) && (alias == nullptr || !alias->isWrite())) {
+      value = shaker.shaken(value.toTensor(), relative, 0, format);
+    }
+  };
+  if (kind == Kind::kProduct || kind == Kind::kConvolution || kind == Kind::kAddedProduct) {
+    const int first = kind == Kind::kAddedProduct ? 1 : 0;
+    shake(first, jitter, shaker.precision());
+    shake(first + 1, 0, shaker.precision());
+  } else if (kind == Kind::kSum || kind == Kind::kSoftmax) {
+    shake(0, kind == Kind::kSum ? jitter : kFloat32Unit, Precision::kFp32);
+  }
+}
+
+void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const auto pass_on = [&] {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kHookKey), stack);
+  };
+  const Kind* kind = current_shaker != nullptr ? kind_of(op.operator_name().name) : nullptr;
+  const Arguments arguments{op.schema(), stack->data() + stack->size() - op.schema().arguments().size()};
+  if (kind == nullptr || !is_float64(arguments.values[0])) {
+    pass_on();
+    return;
+  }
+
+  const c10::impl::ExcludeDispatchKeyGuard inner_calls_unshaken(kHookKey);
+  Shaker& shaker = *current_shaker;
+  const double jitter = jitter_for(sum_length(*kind, arguments));
+  shake_arguments(shaker, *kind, arguments, jitter);
+  pass_on();
+
+  const bool absolute = *kind == Kind::kSaturating || *kind == Kind::kRecurrentCell;
+  for (const c10::IValue& result : torch::jit::last(*stack, op.schema().returns().size())) {
+    if (is_float64(result)) {
+      const at::Tensor& tensor = result.toTensor();
+      tensor.copy_(shaker.shaken(tensor, absolute ? 0 : jitter, absolute ? kFloat32Unit : 0));
+    }
+  }
+}
+
+TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {  // NOLINT: LibTorch's registration macro
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&hook>());
+}
+
+}  // namespace
+
+Shaker::Shaker(Precision precision, uint64_t key)
+    : precision_(precision), random_(key), rounding_scale_(1 + to_unit(random_.bits())) {}
+
+Tensors Shaker::run(const Reference& reference, const Tensors& inputs) {
+  Shaker* const outer = std::exchange(current_shaker, this);
+  const auto restore = c10::make_scope_exit([outer] { current_shaker = outer; });
+  const c10::impl::IncludeDispatchKeyGuard hooked(kHookKey);
+  return reference(inputs);
+}
+
+at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double absolute, Precision format) {
+  at::Tensor copy = tensor.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+  const Shake shake{
+      .key = random_.bits(),
+      .relative = relative,
+      .absolute = absolute,
+      .format = format,
+      .scale = rounding_scale_,
+  };
+  shake_values(queue_of(copy.device()), shake, copy.data_ptr<double>(), copy.numel());
+  return copy;
+}
+
+}  // namespace assay

@@ -1,0 +1,34 @@
+// Shaken runs: a float64 reference, disturbed wherever an honest implementation would round.
+#pragma once
+
+#include "assay/harness/core/precision.hpp"
+#include "assay/harness/core/random.hpp"
+#include "assay/harness/core/tensors.hpp"
+
+namespace assay {
+
+/// Half the distance between neighbouring float32 numbers, relative to the lower end of their binade.
+inline constexpr double kFloat32Unit = 0x1p-24;
+
+/// The disturbances of one run.
+class Shaker {
+ public:
+  Shaker(Precision precision, uint64_t key);
+
+  /// Runs `reference` with a dispatcher hook that shakes the products, norms, sums and activations inside it.
+  Tensors run(const Reference& reference, const Tensors& inputs);
+
+  /// A float64 copy of `tensor` with relative and absolute jitter of the given sizes, then rounded to `format`.
+  at::Tensor shaken(const at::Tensor& tensor, double relative, double absolute = 0,
+                    Precision format = Precision::kFp32);
+
+  [[nodiscard]] Precision precision() const { return precision_; }
+
+ private:
+  Precision precision_;
+  Random random_;
+  /// One for the whole run, so that a weight which is used again is rounded the same way again.
+  double rounding_scale_;
+};
+
+}  // namespace assay

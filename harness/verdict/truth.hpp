@@ -1,0 +1,14 @@
+// Truth and noise: what an output should be, and how far an honest implementation strays from it.
+#pragma once
+
+#include "assay/harness/spec/problem.hpp"
+#include "assay/harness/verdict/verdict.hpp"
+
+namespace assay {
+
+/// Runs the reference in float64, in float32 and shaken, on the inputs' device. A large problem is taken in pieces
+/// along its batch axes. `integral` says that all inputs are small whole numbers.
+std::vector<Expected> compute_expected(const Problem& problem, const Tensors& inputs, Precision precision,
+                                       bool integral = false);
+
+}  // namespace assay

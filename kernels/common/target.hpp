@@ -1,0 +1,24 @@
+#pragma once
+
+namespace assay::kernels {
+
+/// What a plan needs to know about the processor that will run it.
+struct Target {
+  int architecture = 0;  ///< 90 for sm_90; 0 for the CPU.
+  int multiprocessors = 0;
+  int shared_bytes_per_block = 0;  ///< The opt-in limit.
+
+  [[nodiscard]] bool is_gpu() const { return architecture != 0; }
+
+  static constexpr Target cpu() { return {}; }
+
+  /// An H100 SXM, for planning on a machine that has none.
+  static constexpr Target h100() {
+    return {.architecture = 90, .multiprocessors = 132, .shared_bytes_per_block = 227 * 1024};
+  }
+
+  /// The calling thread's current CUDA device.
+  static Target current_gpu();
+};
+
+}  // namespace assay::kernels

@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Sourced by the other scripts, which then run in the checkout's root.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache=${ASSAY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/assay}
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'assay: %s\n' "$*" >&2
+  exit 2
+}
+
+# The path of a tool that scripts/setup has recorded: python, nvcc, cxx, cmake, ninja or pytest.
+tool() { sed -n "s/^$1=//p" "$cache/tools.env"; }
+
+run_ctest() { "$(dirname "$(tool cmake)")/ctest" "$@"; }
+
+# Sets up, configures and builds. The argument names the target.
+build() {
+  scripts/setup || return
+  say "Building"
+  local cmake
+  cmake=$(tool cmake)
+  # A build folder cannot change its tools, so one that was made with others is configured afresh.
+  if ! cmp -s "$cache/tools.env" build/tools.env || [[ ! -f build/build.ninja ]]; then
+    "$cmake" --preset default --fresh || return
+    cp "$cache/tools.env" build/tools.env
+  fi
+  if [[ -n ${ASSAY_WERROR:-} ]]; then
+    "$cmake" --preset default "-DASSAY_WERROR=$ASSAY_WERROR" >/dev/null || return
+  fi
+  "$cmake" --build --preset default --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" --target "$1"
+}
+
+# One for each core, but a compiler that reads LibTorch's headers needs about 1.5 GB.
+build_jobs() {
+  awk -v cores="$(nproc)" '/^MemTotal/ { fit = int($2 / 1500000); print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo
+}

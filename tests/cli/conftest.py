@@ -1,0 +1,55 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("ASSAY_BIN", ROOT / "build" / "bin"))
+
+
+def run(program, *arguments, code=0, env=None, **options):
+    """Runs a program of the build, and asserts its exit code unless `code` is None."""
+    result = subprocess.run(
+        [BIN / program, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env={**os.environ, **(env or {})},
+        check=False,
+        **options,
+    )
+    assert code is None or result.returncode == code, result.stdout + result.stderr
+    return result
+
+
+def assay(*arguments, **options):
+    return run("assay", *arguments, **options).stdout
+
+
+def variants(*arguments, **options):
+    """The same command line, with the test operators and their wrong and honest variants."""
+    return run("assay_variants", *arguments, **options).stdout
+
+
+def refusal(*arguments, program="assay", **options):
+    """Asserts exit code 2 and one line of error, and returns that line."""
+    lines = run(program, *arguments, code=2, **options).stderr.splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    probe = run("assay", "bench", "--device", "cuda", "--benchmark_list_tests=true", code=None)
+    if probe.returncode == 2:
+        pytest.skip(probe.stderr)
+    assert probe.returncode == 0, probe.stderr
+
+
+def pytest_terminal_summary(terminalreporter):
+    counts = {
+        outcome: len(terminalreporter.stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")
+    }
+    if counts["skipped"] and counts["skipped"] == sum(counts.values()):
+        terminalreporter.write_line("assay: every selected test was skipped")

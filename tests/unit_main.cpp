@@ -1,0 +1,3 @@
+#include "assay/harness/gtest/suite.hpp"
+
+int main(int argc, char** argv) { return assay::gtest_main(argc, argv); }
