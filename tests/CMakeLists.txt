@@ -30,6 +30,8 @@ function(assay_add_entry name labels)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 1800
     SKIP_REGULAR_EXPRESSION "assay: every selected test was skipped;assay: cannot use --device cuda")
+  # Small tensors gain nothing from threads, and entries that run side by side would spin against each other.
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=1)
   if(labels MATCHES "gpu|sanitize")
     set_tests_properties(${name} PROPERTIES RESOURCE_LOCK gpu)
   endif()
@@ -77,8 +79,7 @@ endif()
 function(assay_add_pytest name labels marks)
   assay_add_entry(${name} "${labels}" "${ASSAY_PYTEST_PYTHON}" -B -m pytest -q -p no:cacheprovider -m "${marks}"
     "--junitxml=${PROJECT_BINARY_DIR}/junit/${name}.xml" "${CMAKE_CURRENT_SOURCE_DIR}/cli")
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "ASSAY_BIN=${PROJECT_BINARY_DIR}/bin;PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT "ASSAY_BIN=${PROJECT_BINARY_DIR}/bin;PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
 endfunction()
 assay_add_pytest(cli.cpu cpu "not gpu")
 assay_add_pytest(cli.gpu gpu gpu)

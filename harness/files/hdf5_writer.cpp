@@ -72,10 +72,10 @@ void Hdf5Writer::set(const std::string& object, const std::string& name, const H
 }
 
 void Hdf5Writer::set_text(const std::string& object, const std::string& name, const std::string& value) {
-  const H5::StrType type(H5::PredType::C_S1, H5T_VARIABLE);
+  // Of fixed length: other strings lie in a heap without a checksum, and HDF5 1.10 crashes on a flipped bit there.
+  const H5::StrType type(H5::PredType::C_S1, value.size() + 1);
   type.setCset(H5T_CSET_UTF8);
-  const char* letters = value.c_str();
-  set(object, name, type, H5::DataSpace(), static_cast<const void*>(&letters));
+  set(object, name, type, H5::DataSpace(), value.c_str());
 }
 
 void Hdf5Writer::set_integers(const std::string& object, const std::string& name, const std::vector<int64_t>& values) {

@@ -140,7 +140,7 @@ def test_a_saved_failure_replays(tmp_path):
     output = variants("check", *arguments, "--family", "ties", "--seed", 9, "--save", folder, code=1)
     (saved,) = folder.iterdir()
     with h5py.File(saved) as file:
-        assert file["failure"].attrs["candidate"] == "wrong_corner_lacks_bias"
+        assert file["failure"].attrs["candidate"] == b"wrong_corner_lacks_bias"
         assert file["outputs/y/actual"].shape == (6, 37)
     replayed = variants("check", "--replay", saved, code=1)
     assert worst_element(replayed) == worst_element(output)

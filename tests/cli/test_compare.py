@@ -5,7 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT, assay, refusal, variants
+from conftest import ROOT, assay, refusal, run, variants
 
 VALUES = np.arange(105).reshape(7, 5, 3)
 POOLED = ROOT / "golden/max_pool3d/cube2_indices.h5"
@@ -124,12 +124,12 @@ def test_links_and_user_blocks(tmp_path):
     assert "is a group" in refusal("compare", f"{links}:/data", expected)
 
 
-def test_a_golden_survives_fixed_length_strings_and_another_byte_order(golden):
+def test_a_golden_survives_variable_length_strings_and_another_byte_order(golden):
     with h5py.File(golden, "r+") as file:
         for owner in (file, file["inputs"], file["outputs/y"], file["provenance"]):
             for name, value in list(owner.attrs.items()):
-                if isinstance(value, str):
-                    owner.attrs[name] = np.bytes_(value)
+                if isinstance(value, bytes):
+                    owner.attrs[name] = value.decode()
         truth = file["outputs/y/truth"]
         values, attributes = truth[()], dict(truth.attrs)
         del file["outputs/y/truth"]
@@ -146,11 +146,11 @@ def change_value(file):
     [
         (change_value, "/outputs/y/truth does not match its checksum"),
         (lambda file: file.attrs.modify("seed", 1), "do not match its checksum"),
-        (lambda file: file["outputs"].attrs.modify("order", "y"), "do not match its checksum"),
+        (lambda file: file["outputs"].attrs.create("order", "y"), "do not match its checksum"),
         (lambda file: file["outputs/y/noise/exact"].attrs.modify("exact", 0), "do not match its checksum"),
         (lambda file: file.pop("inputs/x"), "/inputs/x"),
         (lambda file: file.attrs.pop("family"), "lacks the attribute 'family'"),
-        (lambda file: file.attrs.modify("precisions", "fp4"), "unknown precision 'fp4'"),
+        (lambda file: file.attrs.create("precisions", "fp4"), "unknown precision 'fp4'"),
         (lambda file: file.attrs.modify("format_version", 2), "version 2 is newer"),
     ],
 )
@@ -177,6 +177,14 @@ def test_a_tampered_golden_is_refused(golden, tamper, cause):
 def test_a_broken_file_gets_one_line(golden, contents, cause):
     golden.write_bytes(contents(golden.read_bytes()))
     assert cause in refusal("compare", golden, POOLED)
+
+
+def test_a_flipped_bit_is_refused_or_harmless(golden):
+    whole = golden.read_bytes()
+    for position in range(0, 3000, 211):
+        golden.write_bytes(whole[:position] + bytes([whole[position] ^ 16]) + whole[position + 1 :])
+        result = run("assay", "compare", POOLED, golden, code=None)
+        assert (result.returncode, len(result.stderr.splitlines())) in [(0, 0), (2, 1)], position
 
 
 def test_other_files_that_cannot_be_used(tmp_path):

@@ -54,11 +54,11 @@ def test_all_goldens_together_stay_under_15_megabytes():
 def test_h5py_reads_a_whole_golden_and_numpy_reproduces_it():
     with h5py.File(ROOT / "golden/max_pool3d/cube2.h5") as file:
         assert (file.attrs["format"], file.attrs["case"], file.attrs["precisions"]) == (
-            "assay-golden",
-            "cube2",
-            "exact",
+            b"assay-golden",
+            b"cube2",
+            b"exact",
         )
-        assert file.attrs["parameters"].startswith("shape=2,3,6,10,16 kernel=2 ")
+        assert file.attrs["parameters"].startswith(b"shape=2,3,6,10,16 kernel=2 ")
         assert "torch_version" in file["provenance"].attrs
         x, truth = file["inputs/x"][()], file["outputs/y/truth"][()]
         assert np.array_equal(x.ravel(), normal_input(file.attrs["seed"], "x", x.size))
@@ -73,7 +73,7 @@ def test_h5py_reads_a_whole_golden_and_numpy_reproduces_it():
 
 def test_a_large_case_is_stored_by_seed_and_sample():
     with h5py.File(ROOT / "golden/max_pool3d/headline.h5") as file:
-        assert file["inputs/x"].attrs["storage"] == "seed"
+        assert file["inputs/x"].attrs["storage"] == b"seed"
         shape = file["outputs/y"].attrs["shape"]
         positions = file["outputs/y/positions"][()]
         assert len(set(positions)) == len(file["outputs/y/truth"]) == 4096
