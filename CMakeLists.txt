@@ -10,6 +10,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 assay_add_operator(max_pool3d)
+assay_add_operator(conv_transpose3d)
+assay_add_operator(deconv_norm_pool_gelu)
 
 add_subdirectory(kernels)
 add_subdirectory(harness)

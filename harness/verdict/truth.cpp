@@ -21,10 +21,12 @@ class PlainArithmetic {
  public:
   PlainArithmetic() {
     context_.setUserEnabledCuDNN(false);
+    context_.setUserEnabledMkldnn(false);
     context_.setSDPUseFlash(false);
   }
   ~PlainArithmetic() {
     context_.setUserEnabledCuDNN(cudnn_);
+    context_.setUserEnabledMkldnn(mkldnn_);
     context_.setSDPUseFlash(flash_);
   }
   PlainArithmetic(const PlainArithmetic&) = delete;
@@ -33,6 +35,7 @@ class PlainArithmetic {
  private:
   at::Context& context_ = at::globalContext();
   bool cudnn_ = context_.userEnabledCuDNN();
+  bool mkldnn_ = context_.userEnabledMkldnn();
   bool flash_ = context_.userEnabledFlashSDP();
   at::NoTF32Guard no_tf32_;
   c10::NoGradGuard no_grad_;

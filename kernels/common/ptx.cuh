@@ -12,6 +12,37 @@ __device__ inline float max_keeping_nan(float a, float b) {
   return result;
 }
 
+/// The value, of which the compiler then knows nothing: what is computed from it stays here, and is not hoisted out of
+/// a loop into registers that are needed there.
+__device__ inline int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+/// base[offset] from read-only global memory, or 0 if `base` is null. A predicated load, where the compiler would
+/// branch.
+__device__ inline float load_or_zero(const float* base, int offset) {
+  float value = 0;
+  asm volatile(
+      "{\n.reg .pred p;\n.reg .b64 address;\nsetp.ne.b64 p, %1, 0;\nmad.wide.s32 address, %2, 4, %1;\n"
+      "@p ld.global.nc.f32 %0, [address];\n}"
+      : "+f"(value)
+      : "l"(base), "r"(offset));
+  return value;
+}
+
+/// Within 2 units in the last place. Subnormal numbers become 0.
+__device__ inline float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// Within 1 unit in the last place. Subnormal numbers become 0.
+__device__ inline float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// Nanoseconds on a clock that all multiprocessors share.
 __device__ inline uint64_t global_nanoseconds() {
   uint64_t now;

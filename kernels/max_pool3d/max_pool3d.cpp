@@ -1,26 +1,20 @@
 #include "assay/kernels/max_pool3d/max_pool3d.hpp"
 
-#include <algorithm>
-#include <limits>
-
 #include "assay/kernels/common/error.hpp"
+#include "assay/kernels/common/shape.hpp"
 #include "assay/kernels/max_pool3d/window.hpp"
 
 namespace assay::kernels::max_pool3d {
 namespace {
 
-constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
+constexpr const char* kName = "max_pool3d";
 
 int64_t output_size(const Axis& axis, bool ceil_mode, const char* name) {
-  const auto require_range = [name](const char* what, int64_t value, int64_t least) {
-    require(value >= least && value <= kLargestInt, "max_pool3d: ", what, " must be between ", least, " and ",
-            kLargestInt, ", but is ", value, " along ", name);
-  };
   require(axis.size > 0, "max_pool3d: the input's ", name, " must be positive, but is ", axis.size);
-  require_range("kernel", axis.kernel, 1);
-  require_range("stride", axis.stride, 1);
-  require_range("dilation", axis.dilation, 1);
-  require_range("padding", axis.padding, 0);
+  require_in_range(kName, "kernel", axis.kernel, 1, name);
+  require_in_range(kName, "stride", axis.stride, 1, name);
+  require_in_range(kName, "dilation", axis.dilation, 1, name);
+  require_in_range(kName, "padding", axis.padding, 0, name);
   require(axis.padding <= axis.kernel / 2, "max_pool3d: padding must be at most half the kernel size, but is ",
           axis.padding, " with kernel ", axis.kernel, " along ", name);
 
@@ -32,15 +26,6 @@ int64_t output_size(const Axis& axis, bool ceil_mode, const char* name) {
   return last_starts_outside ? last : last + 1;
 }
 
-void require_addressable(const std::array<int64_t, 5>& shape) {
-  constexpr double kMostElements = 0x1p59;
-  double elements = 1;
-  for (const int64_t size : shape) {
-    elements *= static_cast<double>(std::max<int64_t>(size, 1));
-  }
-  require(elements <= kMostElements, "max_pool3d: ", elements, " elements are more than memory can address");
-}
-
 std::array<int64_t, 5> input_shape(const Problem& problem) {
   return {problem.batch, problem.channels, problem.depth.size, problem.height.size, problem.width.size};
 }
@@ -50,10 +35,7 @@ std::array<int64_t, 5> input_shape(const Problem& problem) {
 std::string_view name_of(Path path) { return path == Path::kRows ? "rows" : "direct"; }
 
 std::array<int64_t, 5> input_strides(const Problem& problem) {
-  const int64_t row = problem.width.size;
-  const int64_t plane = problem.height.size * row;
-  const int64_t volume = problem.depth.size * plane;
-  return problem.input_strides.value_or(std::array<int64_t, 5>{problem.channels * volume, volume, plane, row, 1});
+  return problem.input_strides.value_or(contiguous_strides(input_shape(problem)));
 }
 
 bool is_contiguous(const Problem& problem) {
@@ -72,7 +54,7 @@ bool is_contiguous(const Problem& problem) {
 std::array<int64_t, 5> output_shape(const Problem& problem) {
   require(problem.batch >= 0, "max_pool3d: the batch size must not be negative, but is ", problem.batch);
   require(problem.channels > 0, "max_pool3d: the channel count must be positive, but is ", problem.channels);
-  require_addressable(input_shape(problem));
+  require_addressable(kName, input_shape(problem));
   const std::array<int64_t, 5> shape{
       problem.batch,
       problem.channels,
@@ -80,7 +62,7 @@ std::array<int64_t, 5> output_shape(const Problem& problem) {
       output_size(problem.height, problem.ceil_mode, "height"),
       output_size(problem.width, problem.ceil_mode, "width"),
   };
-  require_addressable(shape);
+  require_addressable(kName, shape);
   return shape;
 }
 

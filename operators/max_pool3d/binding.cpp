@@ -3,25 +3,17 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/tensors.hpp"
-#include "assay/kernels/common/error.hpp"
+#include "assay/operators/common/arguments.hpp"
 
 namespace assay::operators::max_pool3d {
 namespace {
 
 namespace kernel = kernels::max_pool3d;
 
-/// With `first` in front if the batch axis is missing.
-std::array<int64_t, 5> with_batch(at::IntArrayRef values, int64_t first) {
-  std::array<int64_t, 5> five{first};
-  std::ranges::copy_backward(values, five.end());
-  return five;
-}
+constexpr const char* kName = "max_pool3d";
 
 kernel::Problem problem_of(at::IntArrayRef input_shape, const Options& options) {
-  require(input_shape.size() == 4 || input_shape.size() == 5,
-          "max_pool3d: the input must have the shape (N, C, D, H, W) or (C, D, H, W), but has ",
-          format_shape(input_shape));
+  require_volumes(kName, input_shape);
   const auto shape = with_batch(input_shape, 1);
   const auto axis = [&](size_t i) {
     return kernel::Axis{
@@ -43,26 +35,14 @@ kernel::Problem problem_of(at::IntArrayRef input_shape, const Options& options) 
   };
 }
 
-void require_result(const char* name, const at::Tensor& result, const Shape& shape, at::ScalarType dtype,
-                    at::Device device) {
-  require(result.defined() && result.sizes() == at::IntArrayRef(shape) && result.scalar_type() == dtype &&
-              result.device() == device && result.is_contiguous(),
-          "max_pool3d: ", name, " must be a contiguous ", dtype_name(dtype), " tensor of shape ", format_shape(shape),
-          " on ", device);
-}
-
 }  // namespace
 
 std::vector<int64_t> output_shape(at::IntArrayRef input_shape, const Options& options) {
-  const auto shape = kernel::output_shape(problem_of(input_shape, options));
-  return {shape.end() - input_shape.size(), shape.end()};
+  return of_rank(kernel::output_shape(problem_of(input_shape, options)), input_shape.size());
 }
 
 Plan make_plan(const at::Tensor& input, const Options& options, std::optional<Path> path) {
-  require(input.defined() && (input.is_cpu() || input.is_cuda()),
-          "max_pool3d: the input must be on the CPU or a CUDA device");
-  require(input.scalar_type() == at::kFloat, "max_pool3d: the input must be float32, but is ",
-          dtype_name(input.scalar_type()));
+  require_input(kName, input);
   kernel::Problem problem = problem_of(input.sizes(), options);
   problem.input_strides = with_batch(input.strides(), 0);
   return kernel::make_plan(problem, target_of(input.device()), path);
@@ -71,10 +51,10 @@ Plan make_plan(const at::Tensor& input, const Options& options, std::optional<Pa
 void run(const at::Tensor& input, const Options& options, const at::Tensor& output, const at::Tensor& indices,
          std::optional<Path> path) {
   const Plan plan = make_plan(input, options, path);
-  const Shape shape(plan.output_shape.end() - input.dim(), plan.output_shape.end());
-  require_result("the output", output, shape, at::kFloat, input.device());
+  const Shape shape = of_rank(plan.output_shape, input.dim());
+  require_result(kName, "the output", output, shape, at::kFloat, input.device());
   if (options.return_indices) {
-    require_result("the indices", indices, shape, at::kLong, input.device());
+    require_result(kName, "the indices", indices, shape, at::kLong, input.device());
   }
   const c10::DeviceGuard guard(input.device());
   kernel::run(plan, input.const_data_ptr<float>(), output.data_ptr<float>(),

@@ -28,7 +28,7 @@ def test_a_case_has_one_name_everywhere():
 
 
 def test_filters():
-    assert assay("list", "--names", "*/odd", "max_pool3d/k3s2*").split() == [
+    assert assay("list", "--names", "m*/odd", "max_pool3d/k3s2*").split() == [
         "max_pool3d/k3s2",
         "max_pool3d/k3s2_indices",
         "max_pool3d/odd",

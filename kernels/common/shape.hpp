@@ -1,0 +1,37 @@
+// Validation and strides of five-dimensional shapes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "assay/kernels/common/error.hpp"
+
+namespace assay::kernels {
+
+/// Limits a per-axis parameter to 32 bits, as PyTorch does, so that a product of two cannot overflow.
+inline void require_in_range(const char* operation, const char* what, int64_t value, int64_t least, const char* axis) {
+  constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+  require(value >= least && value <= kLargest, operation, ": ", what, " must be between ", least, " and ", kLargest,
+          ", but is ", value, " along ", axis);
+}
+
+inline void require_addressable(const char* operation, const std::array<int64_t, 5>& shape) {
+  constexpr double kMostElements = 0x1p59;
+  double elements = 1;
+  for (const int64_t size : shape) {
+    elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  }
+  require(elements <= kMostElements, operation, ": ", elements, " elements are more than memory can address");
+}
+
+constexpr std::array<int64_t, 5> contiguous_strides(const std::array<int64_t, 5>& shape) {
+  std::array<int64_t, 5> strides{1, 1, 1, 1, 1};
+  for (size_t axis = strides.size() - 1; axis > 0; --axis) {
+    strides[axis - 1] = strides[axis] * shape[axis];
+  }
+  return strides;
+}
+
+}  // namespace assay::kernels

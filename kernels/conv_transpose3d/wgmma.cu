@@ -1,0 +1,141 @@
+// The wgmma path: the pipeline of gemm.cuh, with an epilogue that adds the bias and stores each pass's outputs.
+// A thread holds pairs of neighbouring cells of two channels, so four lanes fill a 32-byte sector.
+#include "assay/kernels/conv_transpose3d/gemm.cuh"
+#include "assay/kernels/conv_transpose3d/paths.hpp"
+
+namespace assay::kernels::conv_transpose3d {
+namespace {
+
+/// As many as the registers hold. One wgmma must fit the 128 that a thread is launched with, and split operands need
+/// the accumulators twice.
+__host__ __device__ constexpr int group_positions(int parts) { return parts == 1 ? 200 : 160; }
+
+#ifdef ASSAY_HOPPER
+
+template <int Positions>
+struct StoreOutputs {
+  const GemmLayout& layout;
+  const Operands& operands;
+  Tile tile;
+
+  /// Twice the offset of a pair of cells from the channel's start, plus 1 if its second exists; negative if neither
+  /// does. The pitch is even, so a pair never straddles two rows.
+  [[nodiscard]] __device__ int64_t place_of(const Pass& pass, int pair, int64_t volume) const {
+    const GemmAxis& width = layout.width;
+    const Cell cell = Cell::at(layout, tile.first_position + 2 * pair);
+    const int d = cell.plane * layout.depth.stride + pass.depth;
+    const int h = cell.row * layout.height.stride + pass.height;
+    const int w = cell.column * width.stride + pass.width;
+    if (cell.sample >= layout.batch || d >= layout.depth.output || h >= layout.height.output || w >= width.output) {
+      return -1;
+    }
+    const int64_t offset = volume * (layout.groups * layout.group_out) * cell.sample +
+                           int64_t{d * layout.height.output + h} * width.output + w;
+    return 2 * offset + (w + width.stride < width.output ? 1 : 0);
+  }
+
+  /// Whether the warpgroup's positions are consecutive outputs: without strides or padding, and within one sample.
+  [[nodiscard]] __device__ bool is_one_run(const Pass& pass, int64_t volume) const {
+    const int64_t first = place_of(pass, 0, volume);
+    return layout.depth.stride == 1 && layout.height.stride == 1 && layout.row_pitch.value() == layout.width.output &&
+           layout.plane_rows.value() == layout.height.output && first >= 0 &&
+           place_of(pass, Positions / 2 - 1, volume) - first == 2 * (Positions - 2);
+  }
+
+  /// All channels share their places, so each lane works out a few, and the warp passes them around.
+  template <bool Aligned>
+  __device__ void store(const Pass& pass, const float (&sums)[Positions / 2]) const {
+    const auto lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+    const int64_t volume = int64_t{layout.depth.output * layout.height.output} * layout.width.output;
+    float* channels[2];
+    float bias[2];
+    bool exists[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int channel = tile.first_channel + thread_channel() + 8 * i;
+      const int overall = tile.group * layout.group_out + channel;
+      exists[i] = channel < layout.group_out;
+      channels[i] = operands.output + overall * volume;
+      bias[i] = exists[i] && operands.bias != nullptr ? operands.bias[overall] : 0;
+    }
+    if (Aligned && is_one_run(pass, volume)) {
+      const int64_t start = (place_of(pass, 0, volume) >> 1) + thread_position();
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (exists[i]) {
+#pragma unroll
+          for (int j = 0; j < Positions / 8; ++j) {
+            store_pair(channels[i] + start + 8 * j, {sums[4 * j + 2 * i] + bias[i], sums[4 * j + 2 * i + 1] + bias[i]},
+                       true, true, 1);
+          }
+        }
+      }
+      return;
+    }
+    int64_t places = 0;
+#pragma unroll
+    for (int j = 0; j < Positions / 8; ++j) {
+      if (j % 8 == 0) {
+        places = place_of(pass, opaque(4 * j + lane), volume);
+      }
+      const int64_t place = __shfl_sync(~0U, places, j % 8 * 4 + lane % 4);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (exists[i] && place >= 0) {
+          store_pair(channels[i] + (place >> 1), {sums[4 * j + 2 * i] + bias[i], sums[4 * j + 2 * i + 1] + bias[i]},
+                     Aligned, (place & 1) != 0, layout.width.stride);
+        }
+      }
+    }
+  }
+
+  __device__ void add(const Pass& pass, const float (&sums)[1][Positions / 2]) const {
+    if (__all_sync(~0U, tile.first_channel + thread_channel() >= layout.group_out)) {
+      return;
+    }
+    if (layout.width.stride == 1 && layout.width.output % 2 == 0 &&
+        reinterpret_cast<uintptr_t>(operands.output) % sizeof(float2) == 0) {
+      store<true>(pass, sums[0]);
+    } else {
+      store<false>(pass, sums[0]);
+    }
+  }
+
+  __device__ void finish() const {}
+};
+
+#endif
+
+template <int Parts>
+__global__ void __launch_bounds__(kGemmThreads, 1)
+    wgmma_kernel(const __grid_constant__ GemmLayout layout, const __grid_constant__ Operands operands) {
+#ifdef ASSAY_HOPPER
+  constexpr int kPositions = group_positions(Parts);
+  Gemm<kPositions, 1, Parts>(layout, operands).run([&](const Tile& tile) {
+    return StoreOutputs<kPositions>{layout, operands, tile};
+  });
+#else
+  __trap();  // A Hopper was given code for another card: build with the architecture 90a.
+#endif
+}
+
+std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target) {
+  return plan_gemm(problem, {.group_positions = group_positions(problem.accuracy == Accuracy::kFp32 ? 2 : 1)}, target);
+}
+
+}  // namespace
+
+std::optional<int64_t> wgmma_workspace_bytes(const Problem& problem, const Target& target) {
+  const std::optional<GemmLayout> layout = layout_of(problem, target);
+  return layout ? std::optional(layout->packed_bytes()) : std::nullopt;
+}
+
+void run_wgmma(const Plan& plan, const Operands& operands, cudaStream_t stream) {
+  const std::optional<GemmLayout> layout = layout_of(plan.problem, plan.target);
+  if (!layout) {
+    throw InvalidArgument("conv_transpose3d: the plan was changed after it was made");
+  }
+  launch_gemm(layout->parts == 1 ? wgmma_kernel<1> : wgmma_kernel<2>, *layout, plan.target, operands, stream);
+}
+
+}  // namespace assay::kernels::conv_transpose3d

@@ -1,0 +1,48 @@
+#include "assay/kernels/deconv_norm_pool_gelu/deconv_norm_pool_gelu.hpp"
+
+#include "assay/kernels/common/shape.hpp"
+#include "assay/kernels/conv_transpose3d/paths.hpp"
+#include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
+
+namespace assay::kernels::deconv_norm_pool_gelu {
+namespace {
+
+constexpr const char* kName = "deconv_norm_pool_gelu";
+
+}  // namespace
+
+std::string_view name_of(Path path) { return path == Path::kFused ? "fused" : "direct"; }
+
+std::array<int64_t, 5> output_shape(const Problem& problem) {
+  constexpr std::array<const char*, 3> kAxes{"depth", "height", "width"};
+  require(problem.epsilon >= 0, kName, ": epsilon must not be negative, but is ", problem.epsilon);
+  std::array<int64_t, 5> shape = conv_transpose3d::output_shape(problem.convolution);
+  for (size_t axis = 0; axis < kAxes.size(); ++axis) {
+    require_in_range(kName, "pool", problem.pool[axis], 1, kAxes[axis]);
+    require(shape[2 + axis] >= problem.pool[axis], kName, ": the convolution's result, of size ", shape[2 + axis],
+            ", is smaller than the pooling kernel, ", problem.pool[axis], ", along ", kAxes[axis]);
+    shape[2 + axis] /= problem.pool[axis];
+  }
+  return shape;
+}
+
+Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
+  Plan plan{.problem = problem, .output_shape = output_shape(problem), .target = target};
+  if (const auto bytes = path == Path::kDirect ? std::nullopt : fused_workspace_bytes(problem, target)) {
+    plan.path = Path::kFused;
+    plan.workspace_bytes = *bytes;
+  }
+  require(!path || path == plan.path, kName, ": the fused path cannot serve this problem on this device");
+  return plan;
+}
+
+void run(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream) {
+  if (plan.output_shape[0] > 0) {
+    conv_transpose3d::require_operands(kName, operands, plan.workspace_bytes);
+    require(norm.offset != nullptr && norm.gain != nullptr && norm.shift != nullptr, kName,
+            ": offset, gain and shift must not be null");
+    (plan.path == Path::kFused ? run_fused : run_direct)(plan, operands, norm, stream);
+  }
+}
+
+}  // namespace assay::kernels::deconv_norm_pool_gelu

@@ -1,0 +1,27 @@
+// What the paths of deconv_norm_pool_gelu share, and their entry points.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+
+#include "assay/kernels/common/host_device.hpp"
+#include "assay/kernels/deconv_norm_pool_gelu/deconv_norm_pool_gelu.hpp"
+
+namespace assay::kernels::deconv_norm_pool_gelu {
+
+using conv_transpose3d::Operands;
+
+ASSAY_HOST_DEVICE inline float gelu(float x) { return 0.5F * x * (1 + erff(x * (std::numbers::sqrt2_v<float> / 2))); }
+
+/// All that remains of the bias and the scalar after the norm, which cancels a row's constant: 0, or NaN if they are
+/// not finite.
+ASSAY_HOST_DEVICE inline float cancelled(float bias, float offset) { return 0 * (bias + offset); }
+
+void run_direct(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream);
+
+/// Nothing if the fused path cannot run the problem.
+std::optional<int64_t> fused_workspace_bytes(const Problem& problem, const Target& target);
+
+void run_fused(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream);
+
+}  // namespace assay::kernels::deconv_norm_pool_gelu

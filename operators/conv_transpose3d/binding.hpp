@@ -1,0 +1,58 @@
+// conv_transpose3d on LibTorch tensors.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "assay/kernels/conv_transpose3d/conv_transpose3d.hpp"
+
+namespace assay::operators::conv_transpose3d {
+
+using kernels::conv_transpose3d::Path;
+using kernels::conv_transpose3d::Plan;
+
+/// As in torch.nn.ConvTranspose3d, each in the order depth, height, width.
+struct Options {
+  std::array<int64_t, 3> stride{1, 1, 1};
+  std::array<int64_t, 3> padding{0, 0, 0};
+  std::array<int64_t, 3> output_padding{0, 0, 0};
+  std::array<int64_t, 3> dilation{1, 1, 1};
+  int64_t groups = 1;
+  kernels::Accuracy accuracy = kernels::Accuracy::kFp32;
+};
+
+struct Arguments {
+  at::Tensor input;   ///< (N, C, D, H, W) or (C, D, H, W), with any strides.
+  at::Tensor weight;  ///< (C, out_channels / groups, D, H, W).
+  at::Tensor bias;    ///< May be undefined.
+};
+
+/// Like all below, throws InvalidArgument for bad arguments.
+kernels::conv_transpose3d::Problem problem_of(at::IntArrayRef input_shape, at::IntArrayRef weight_shape,
+                                              const Options& options);
+
+/// The same, with the input's strides.
+kernels::conv_transpose3d::Problem problem_of(const Arguments& arguments, const Options& options);
+
+std::vector<int64_t> output_shape(at::IntArrayRef input_shape, at::IntArrayRef weight_shape, const Options& options);
+
+Plan make_plan(const Arguments& arguments, const Options& options, std::optional<Path> path = std::nullopt);
+
+/// Checked pointers for a launch, and the copies of strided parameters that they may point into.
+class LaunchOperands {
+ public:
+  LaunchOperands(const char* operation, const Arguments& arguments, const at::Tensor& output,
+                 const std::array<int64_t, 5>& output_shape, const at::Tensor& workspace, int64_t workspace_bytes);
+
+  [[nodiscard]] const kernels::conv_transpose3d::Operands& get() const { return operands_; }
+
+ private:
+  at::Tensor weight_;
+  at::Tensor bias_;
+  kernels::conv_transpose3d::Operands operands_;
+};
+
+/// Fills the contiguous `output` on the current stream of the input's device. `workspace` has the plan's bytes or more.
+void run(const Arguments& arguments, const Options& options, const at::Tensor& output, const at::Tensor& workspace,
+         std::optional<Path> path = std::nullopt);
+
+}  // namespace assay::operators::conv_transpose3d

@@ -1,0 +1,34 @@
+// deconv_norm_pool_gelu on LibTorch tensors.
+#pragma once
+
+#include "assay/kernels/deconv_norm_pool_gelu/deconv_norm_pool_gelu.hpp"
+#include "assay/operators/conv_transpose3d/binding.hpp"
+
+namespace assay::operators::deconv_norm_pool_gelu {
+
+using kernels::deconv_norm_pool_gelu::Path;
+using kernels::deconv_norm_pool_gelu::Plan;
+
+struct Options {
+  conv_transpose3d::Options convolution;
+  std::array<int64_t, 3> pool{1, 1, 1};
+  float epsilon = 1e-5F;
+};
+
+struct Arguments {
+  conv_transpose3d::Arguments convolution;
+  at::Tensor offset;  ///< A scalar.
+  at::Tensor gain;    ///< As long as a row of the convolution's result.
+  at::Tensor shift;   ///< Likewise.
+};
+
+/// Like all below, throws InvalidArgument for bad arguments.
+std::vector<int64_t> output_shape(at::IntArrayRef input_shape, at::IntArrayRef weight_shape, const Options& options);
+
+Plan make_plan(const Arguments& arguments, const Options& options, std::optional<Path> path = std::nullopt);
+
+/// Fills the contiguous `output` on the current stream of the input's device. `workspace` has the plan's bytes or more.
+void run(const Arguments& arguments, const Options& options, const at::Tensor& output, const at::Tensor& workspace,
+         std::optional<Path> path = std::nullopt);
+
+}  // namespace assay::operators::deconv_norm_pool_gelu

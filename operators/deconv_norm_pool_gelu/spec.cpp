@@ -1,0 +1,126 @@
+#include "assay/operators/deconv_norm_pool_gelu/spec.hpp"
+
+#include "assay/harness/spec/registry.hpp"
+#include "assay/reference/deconv_norm_pool_gelu.hpp"
+
+namespace assay::operators::deconv_norm_pool_gelu {
+
+Options options_of(const Params& params, Precision precision) {
+  return {.convolution = conv_transpose3d::options_of(params, precision), .pool = params.triple("pool")};
+}
+
+Arguments arguments_of(const Params& params, const Tensors& inputs) {
+  const auto norm = inputs.end() - 3;
+  return {.convolution = conv_transpose3d::arguments_of(params, inputs),
+          .offset = norm[0],
+          .gain = norm[1],
+          .shift = norm[2]};
+}
+
+namespace {
+
+Reference reference_of(const Params& params) {
+  const Options options = options_of(params);
+  const auto [stride, padding, output_padding, dilation, groups, accuracy] = options.convolution;
+  const auto module = std::make_shared<reference::DeconvNormPoolGelu>(
+      reference::ConvTranspose3d::Options{stride, padding, output_padding, dilation, groups}, options.pool);
+  return [module, params](const Tensors& inputs) {
+    const auto [convolution, offset, gain, shift] = arguments_of(params, inputs);
+    return Tensors{module->forward(convolution.input, convolution.weight, convolution.bias, offset, gain, shift)};
+  };
+}
+
+Problem make_problem(const Params& params) {
+  Problem problem = conv_transpose3d::describe(params);
+  Output& y = problem.outputs[0];
+  const Shape row{y.shape.back()};
+  problem.scratch_elements = static_cast<double>(element_count(y.shape));
+  y.shape = output_shape(problem.inputs[0].shape, problem.inputs[1].shape, options_of(params));
+  y.sums_products = false;
+  problem.inputs.push_back({.name = "offset", .shape = {}, .role = Role::kBias, .stock = Distribution::constant(1)});
+  problem.inputs.push_back({.name = "gain", .shape = row, .role = Role::kGain, .stock = Distribution::constant(1)});
+  problem.inputs.push_back({.name = "shift", .shape = row, .role = Role::kBias, .stock = Distribution::constant(0)});
+  problem.reference = reference_of(params);
+  return problem;
+}
+
+std::vector<Case> cases() {
+  const auto doubling = [](const std::string& rest) {
+    return Params(rest + " kernel=3 stride=2 padding=1 output_padding=1");
+  };
+  return {
+      {.name = "headline",
+       .params = doubling("shape=32,32,16,32,32 out_channels=64"),
+       .size = Size::kLarge,
+       .benchmark = true},
+      {.name = "width48",
+       .params = doubling("shape=8,16,16,24,24 out_channels=32"),
+       .size = Size::kLarge,
+       .benchmark = true},
+      {.name = "width128",
+       .params = doubling("shape=4,64,8,64,64 out_channels=64"),
+       .size = Size::kLarge,
+       .benchmark = true},
+      {.name = "small", .params = doubling("shape=2,8,2,3,32 out_channels=4"), .benchmark = true},
+      {.name = "narrow", .params = doubling("shape=3,5,2,4,7 out_channels=3")},
+      {.name = "widest", .params = doubling("shape=1,3,1,3,79 out_channels=2")},
+      {.name = "too_wide", .params = doubling("shape=1,2,1,2,80 out_channels=2")},
+      {.name = "many_channels", .params = doubling("shape=1,35,1,1,5 out_channels=67")},
+      {.name = "odd", .params = "shape=2,4,2,3,16 out_channels=4 kernel=3 stride=2 groups=2 bias=false"},
+      {.name = "per_axis",
+       .params = "shape=2,3,3,2,9 out_channels=3 kernel=2,4,5 stride=1,3,2 padding=0,1,2 pool=1,3,2"},
+      {.name = "other_pool", .params = "shape=2,3,2,4,11 out_channels=3 kernel=2 pool=3,2,5"},
+      {.name = "unbatched", .params = doubling("shape=4,2,2,6 out_channels=3")},
+      {.name = "empty_batch", .params = doubling("shape=0,2,2,2,4 out_channels=3")},
+      {.name = "misaligned", .params = doubling("shape=2,3,1,2,8 out_channels=3"), .layout = Layout::kMisaligned},
+      {.name = "strided", .params = doubling("shape=2,3,2,2,6 out_channels=2"), .layout = Layout::kStrided},
+  };
+}
+
+/// Mostly problems that the fused path serves.
+Params draw(Random& random) {
+  Params params = conv_transpose3d::draw(random);
+  if (random.chance(0.2)) {
+    return params.set_integers("pool", {random.between(1, 3), random.between(1, 3), random.between(1, 3)});
+  }
+  Shape stride = params.integers("stride");
+  stride[2] = 2;
+  return params.set_integers("stride", stride).set_integers("pool", stride);
+}
+
+/// On the path given, or on the one that the plan picks.
+Candidate candidate(const char* name, std::optional<Path> path) {
+  const auto launch = [path](Call& call) {
+    run(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), call.outputs[0],
+        call.workspace, path);
+  };
+  const auto route = [path](const Call& call) {
+    const Plan plan = make_plan(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), path);
+    return Route{.path = std::string(name_of(plan.path)), .workspace_bytes = plan.workspace_bytes};
+  };
+  return {.name = name,
+          .run = launch,
+          .route = route,
+          .on_cpu = !path,
+          .coverage = path ? Coverage::kSmallCases : Coverage::kAllCases};
+}
+
+Spec make_spec() {
+  Spec spec{
+      .name = "deconv_norm_pool_gelu",
+      .parameters = conv_transpose3d::parameters(),
+      .precisions = {Precision::kFp32, Precision::kTf32},
+      .problem = make_problem,
+      .cases = cases(),
+      .candidates = {candidate("assay", std::nullopt), candidate("direct", Path::kDirect)},
+      .baselines = conv_transpose3d::autotuned_baselines(reference_of),
+      .draw = draw,
+  };
+  spec.parameters.push_back({"pool", "2", "the average's window and stride; one number or D,H,W"});
+  return spec;
+}
+
+const Registration kRegistration(make_spec);
+
+}  // namespace
+}  // namespace assay::operators::deconv_norm_pool_gelu
