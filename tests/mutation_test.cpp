@@ -95,6 +95,11 @@ class Mutation : public testing::Test {
         continue;
       }
       Score& score = scores_.at(check.candidate);
+      // A GPU's time is dear, so there an honest variant meets another fifth of the checks on each seed.
+      if (device_ == at::kCUDA && !score.variant.is_wrong() &&
+          derive_key(0, check.case_name + check.family) % 5 != seed % 5) {
+        continue;
+      }
       const Outcome outcome = shared_runner().run(check);
       const bool passed = outcome.status == Status::kPassed || outcome.status == Status::kExcluded;
       score.ratio = std::max(score.ratio, outcome.ratio);

@@ -19,16 +19,27 @@ __device__ inline int opaque(int value) {
   return value;
 }
 
-/// base[offset] from read-only global memory, or 0 if `base` is null. A predicated load, where the compiler would
+/// base[offset] from read-only global memory, or 0 if `wanted` is 0. A predicated load, where the compiler would
 /// branch.
-__device__ inline float load_or_zero(const float* base, int offset) {
+__device__ inline float load_or_zero(int wanted, const float* base, int offset) {
   float value = 0;
   asm volatile(
-      "{\n.reg .pred p;\n.reg .b64 address;\nsetp.ne.b64 p, %1, 0;\nmad.wide.s32 address, %2, 4, %1;\n"
+      "{\n.reg .pred p;\n.reg .b64 address;\nsetp.ne.b32 p, %1, 0;\nmad.wide.s32 address, %3, 4, %2;\n"
       "@p ld.global.nc.f32 %0, [address];\n}"
       : "+f"(value)
-      : "l"(base), "r"(offset));
+      : "r"(wanted), "l"(base), "r"(offset));
   return value;
+}
+
+/// The same for two floats, aligned to their size together.
+__device__ inline float2 load_two_or_zeros(int wanted, const float* base, int offset) {
+  float2 values{0, 0};
+  asm volatile(
+      "{\n.reg .pred p;\n.reg .b64 address;\nsetp.ne.b32 p, %2, 0;\nmad.wide.s32 address, %4, 4, %3;\n"
+      "@p ld.global.nc.v2.f32 {%0, %1}, [address];\n}"
+      : "+f"(values.x), "+f"(values.y)
+      : "r"(wanted), "l"(base), "r"(offset));
+  return values;
 }
 
 /// Within 2 units in the last place. Subnormal numbers become 0.

@@ -150,7 +150,7 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t group_in = problem.in_channels / problem.groups;
   const int64_t group_out = channels / problem.groups;
-  const int64_t channel_tiles = ceil_div<int64_t>(group_out, kTileChannels);
+  const auto channel_tiles = ceil_div<int64_t>(group_out, kTileChannels);
   const double positions = real(batch) * layout.depth.cells * layout.plane_rows.value() * pitch;
   const double tiles =
       std::ceil(positions / (kConsumerGroups * shape.group_positions)) * real(problem.groups * channel_tiles);
@@ -175,6 +175,9 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   layout.sample_stride = strides[0];
   layout.channel_stride = static_cast<int>(strides[1]);
   layout.strides = {static_cast<int>(strides[2]), static_cast<int>(strides[3]), static_cast<int>(strides[4])};
+  layout.aligned_pairs =
+      strides[4] == 1 &&
+      (strides[0] | strides[1] | strides[2] | strides[3] | layout.width.origin | layout.width.size) % 2 == 0;
   if (!plan_stages(layout, shape, target)) {
     return std::nullopt;
   }

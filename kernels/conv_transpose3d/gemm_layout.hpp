@@ -18,6 +18,7 @@ inline constexpr int kTileChannels = 64;
 inline constexpr int kChunkChannels = 8;
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kConsumerGroups = 2;
+inline constexpr int kProducerGroups = 2;
 inline constexpr int kMostStages = 8;
 inline constexpr int kMostProducts = 128;
 /// Shared memory before the first stage, for barriers and an epilogue's own use.
@@ -86,6 +87,8 @@ struct GemmLayout {
   int64_t sample_stride = 0;
   int channel_stride = 0;
   std::array<int, 3> strides{};
+  /// Whether an even position and the next are one aligned vector of the input, or both outside it.
+  bool aligned_pairs = false;
 
   /// Whether each row and chunk has three wgmmas, the first for a pass's first phase and the others for its last.
   bool has_triple = false;

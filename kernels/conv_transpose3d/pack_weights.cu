@@ -12,6 +12,9 @@ constexpr int kPartFloats = kTileChannels * kChunkChannels;
 /// A block packs one tap of one chunk.
 __global__ void __launch_bounds__(kPartFloats)
     pack_kernel(const __grid_constant__ GemmLayout layout, const float* weight, float* packed) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
   const auto block = static_cast<int>(blockIdx.x);
   const auto thread = static_cast<int>(threadIdx.x);
   const int taps = layout.kernel_taps();

@@ -111,9 +111,8 @@ __global__ void __launch_bounds__(kGemmThreads, 1)
     wgmma_kernel(const __grid_constant__ GemmLayout layout, const __grid_constant__ Operands operands) {
 #ifdef ASSAY_HOPPER
   constexpr int kPositions = group_positions(Parts);
-  Gemm<kPositions, 1, Parts>(layout, operands).run([&](const Tile& tile) {
-    return StoreOutputs<kPositions>{layout, operands, tile};
-  });
+  run_gemm<kPositions, 1, Parts>(layout, operands,
+                                 [&](const Tile& tile) { return StoreOutputs<kPositions>{layout, operands, tile}; });
 #else
   __trap();  // A Hopper was given code for another card: build with the architecture 90a.
 #endif

@@ -191,9 +191,8 @@ __global__ void __launch_bounds__(kGemmThreads, 1)
     shared_columns().gain[column] = column < layout.width.output ? finish.norm.gain[column] : 0;
     shared_columns().shift[column] = column < layout.width.output ? finish.norm.shift[column] : 0;
   }
-  Gemm<kPositions, kWidthPhases, Parts>(layout, operands).run([&](const Tile& tile) {
-    return NormPoolGelu<Pitch, Parts>(layout, operands, finish, tile);
-  });
+  run_gemm<kPositions, kWidthPhases, Parts>(
+      layout, operands, [&](const Tile& tile) { return NormPoolGelu<Pitch, Parts>(layout, operands, finish, tile); });
 #else
   __trap();  // A Hopper was given code for another card: build with the architecture 90a.
 #endif

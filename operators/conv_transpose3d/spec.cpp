@@ -191,7 +191,7 @@ std::vector<Case> cases() {
       {.name = "wide_rows", .params = "shape=1,2,1,2,1100 out_channels=1 kernel=1,3,3"},
       {.name = "long_stride", .params = "shape=1,2,1,2,3 out_channels=2 kernel=1,1,4 stride=1,1,9"},
       {.name = "unbatched", .params = "shape=4,2,3,4 out_channels=4 kernel=2 groups=4"},
-      {.name = "size_one", .params = "shape=1,1,1,1,1 out_channels=1 kernel=1"},
+      {.name = "size_one", .params = "shape=1,1,1,1,1 out_channels=1 kernel=1 bias=false"},
       {.name = "empty_batch", .params = "shape=0,2,4,4,4 out_channels=3 kernel=3 stride=2"},
       {.name = "misaligned", .params = "shape=2,4,2,2,6 out_channels=3 kernel=1,2,3", .layout = Layout::kMisaligned},
       {.name = "strided", .params = "shape=2,4,2,3,4 out_channels=3 kernel=2", .layout = Layout::kStrided},

@@ -1,0 +1,142 @@
+// The order of tiles, passes and stages, which the implicit GEMM's producers and consumers both follow.
+#pragma once
+
+#include "assay/kernels/common/hopper.cuh"
+#include "assay/kernels/conv_transpose3d/gemm_layout.hpp"
+
+namespace assay::kernels::conv_transpose3d {
+
+#ifdef ASSAY_HOPPER
+
+struct GemmHeader {
+  uint64_t filled[kMostStages];
+  uint64_t emptied[kMostStages];
+  /// The epilogue's own. What a kernel writes here before run_gemm, all threads see after it has begun.
+  alignas(kVectorBytes) float scratch[(kHeaderBytes - 2 * kMostStages * sizeof(uint64_t)) / sizeof(float)];
+};
+
+__device__ inline GemmHeader& gemm_header() {
+  extern __shared__ __align__(128) float4 gemm_shared[];
+  return *reinterpret_cast<GemmHeader*>(gemm_shared);
+}
+
+/// A position as a cell. Rows and columns beyond the axes' cells are padding.
+struct Cell {
+  int sample;
+  int plane;
+  int row;
+  int column;
+
+  __device__ static Cell at(const GemmLayout& layout, int position) {
+    const auto [rows, column] = layout.row_pitch.divide(position);
+    const auto [planes, row] = layout.plane_rows.divide(rows);
+    const auto [sample, plane] = layout.sample_planes.divide(planes);
+    return {sample, plane, row, column};
+  }
+};
+
+struct Tile {
+  int first_position;
+  int group;
+  int first_channel;  ///< Within the group.
+  int weights;        ///< Which set of packed weights.
+  int first_plane;    ///< Bounds on the planes of its cells, so that taps which find only zeros are skipped.
+  int last_plane;
+};
+
+/// The phases of one pass; along width, the first of them.
+struct Pass {
+  int depth;
+  int height;
+  int width;
+};
+
+struct Stage {
+  int depth_tap;
+  int first_row;  ///< Among the phase's height taps.
+  int rows;
+  int first_chunk;
+};
+
+/// A place in the ring of stages.
+struct Ring {
+  int slot = 0;
+  uint32_t parity = 0;
+
+  __device__ void advance(const GemmLayout& layout) {
+    if (++slot == layout.stages) {
+      slot = 0;
+      parity ^= 1U;
+    }
+  }
+  [[nodiscard]] __device__ float4* stage(const GemmLayout& layout) const {
+    return reinterpret_cast<float4*>(&gemm_header() + 1) + slot * layout.stage_vectors;
+  }
+};
+
+class GemmSchedule {
+ protected:
+  /// The numbers are compile-time constants of the kernel, and fold away.
+  __device__ GemmSchedule(const GemmLayout& layout, int group_positions, int width_phases)
+      : layout_(layout), tile_positions_(kConsumerGroups * group_positions), width_phases_(width_phases) {}
+
+  template <typename Body>
+  __device__ void for_each_tile(const Body& body) const {
+    for (auto index = static_cast<int>(blockIdx.x); index < layout_.tiles; index += static_cast<int>(gridDim.x)) {
+      const auto [run, weights] = layout_.weight_sets.divide(index);
+      const auto [group, channel_tile] = layout_.channel_tiles.divide(weights);
+      const Cell first = Cell::at(layout_, run * tile_positions_);
+      const Cell last = Cell::at(layout_, (run + 1) * tile_positions_ - 1);
+      const bool one_sample = first.sample == last.sample || first.sample + 1 == layout_.batch;
+      body(Tile{run * tile_positions_, group, channel_tile * kTileChannels, weights, one_sample ? first.plane : 0,
+                first.sample == last.sample ? last.plane : layout_.depth.cells});
+    }
+  }
+
+  template <typename Body>
+  __device__ void for_each_pass(const Body& body) const {
+    for (int depth = 0; depth < layout_.depth.stride; ++depth) {
+      for (int height = 0; height < layout_.height.stride; ++height) {
+        for (int width = 0; width < (width_phases_ == 1 ? layout_.width.stride : 1); ++width) {
+          body(Pass{depth, height, width});
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] __device__ int width_taps(const Pass& pass) const {
+    return width_phases_ == 1 ? layout_.width.phases[pass.width].taps : layout_.width.kernel;
+  }
+
+  template <typename Body>
+  __device__ void for_each_stage(const Tile& tile, const Pass& pass, const Body& body) const {
+    const int depth_taps = width_taps(pass) == 0 ? 0 : layout_.depth.phases[pass.depth].taps;
+    const int height_taps = layout_.height.phases[pass.height].taps;
+    const int stage_chunks = 1 << layout_.stage_chunk_shift;
+    int shift = layout_.depth.phases[pass.depth].lead;
+    for (int tap = 0; tap < depth_taps; ++tap, shift -= layout_.depth.input_step) {
+      if (tile.last_plane + shift < 0 || tile.first_plane + shift >= layout_.depth.size) {
+        continue;
+      }
+      for (int row = 0; row < height_taps; row += layout_.stage_rows) {
+        for (int chunk = 0; chunk < layout_.chunks; chunk += stage_chunks) {
+          body(Stage{tap, row, min(layout_.stage_rows, height_taps - row), chunk});
+        }
+      }
+    }
+  }
+
+  /// Positions from one height tap's inputs to the next.
+  [[nodiscard]] __device__ int row_shift() const { return layout_.height.input_step * layout_.row_pitch.value(); }
+
+  /// The chunk of an index that counts chunks fastest.
+  [[nodiscard]] __device__ int chunk_of(int index) const { return index & ((1 << layout_.stage_chunk_shift) - 1); }
+
+  const GemmLayout& layout_;
+  int tile_positions_;
+  int width_phases_;
+};
+
+#endif  // ASSAY_HOPPER
+
+}  // namespace assay::kernels::conv_transpose3d
