@@ -151,7 +151,8 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   const int64_t group_in = problem.in_channels / problem.groups;
   const int64_t group_out = channels / problem.groups;
   const auto channel_tiles = ceil_div<int64_t>(group_out, kTileChannels);
-  const double positions = real(batch) * layout.depth.cells * layout.plane_rows.value() * pitch;
+  const double sample_positions = real(layout.depth.cells) * layout.plane_rows.value() * pitch;
+  const double positions = real(batch) * sample_positions;
   const double tiles =
       std::ceil(positions / (kConsumerGroups * shape.group_positions)) * real(problem.groups * channel_tiles);
   const double channel_span = real(problem.depth.size) * real(strides[2]) +
@@ -160,10 +161,13 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   const double tap_chunks = real(problem.groups * channel_tiles) * real(ceil_div<int64_t>(group_in, kChunkChannels)) *
                             real(problem.depth.kernel * problem.height.kernel * problem.width.kernel);
   if (pitch < least_pitch(layout.width) || std::ranges::min(strides) < 0 ||
-      std::max({positions, tiles, channel_span, real(group_in) * real(strides[1]) / 2, tap_chunks,
+      std::max({positions, sample_positions, tiles, channel_span, real(group_in) * real(strides[1]) / 2, tap_chunks,
                 real(problem.in_channels), real(channels)}) > kLargestIndex) {
     return std::nullopt;
   }
+  layout.sample_positions = Divisor(static_cast<int>(sample_positions));
+  layout.positions_are_outputs = layout.depth.stride * layout.height.stride * layout.width.stride == 1 &&
+                                 pitch == width && layout.plane_rows.value() == height;
   layout.batch = static_cast<int>(batch);
   layout.groups = static_cast<int>(problem.groups);
   layout.group_in = static_cast<int>(group_in);

@@ -65,6 +65,9 @@ struct GemmLayout {
   Divisor row_pitch{1};
   Divisor plane_rows{1};
   Divisor sample_planes{1};
+  Divisor sample_positions{1};
+  /// Whether a sample's positions are one channel's outputs in their order: no stride, and no padding in the pitches.
+  bool positions_are_outputs = false;
   int batch = 0;
   int groups = 0;
   int group_in = 0;

@@ -34,12 +34,33 @@ struct StoreOutputs {
     return 2 * offset + (w + width.stride < width.output ? 1 : 0);
   }
 
-  /// Whether the warpgroup's positions are consecutive outputs: without strides or padding, and within one sample.
-  [[nodiscard]] __device__ bool is_one_run(const Pass& pass, int64_t volume) const {
-    const int64_t first = place_of(pass, 0, volume);
-    return layout.depth.stride == 1 && layout.height.stride == 1 && layout.row_pitch.value() == layout.width.output &&
-           layout.plane_rows.value() == layout.height.output && first >= 0 &&
-           place_of(pass, Positions / 2 - 1, volume) - first == 2 * (Positions - 2);
+  /// Stores the sums if the warpgroup's positions are consecutive outputs, which need no address arithmetic.
+  [[nodiscard]] __device__ bool store_as_one_run(const float (&sums)[Positions / 2]) const {
+    const auto [sample, offset] = layout.sample_positions.divide(tile.first_position);
+    if (!layout.positions_are_outputs || sample >= layout.batch ||
+        offset + Positions > layout.sample_positions.value()) {
+      return false;
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int channel = tile.first_channel + thread_channel() + 8 * i;
+      const int overall = tile.group * layout.group_out + channel;
+      const int64_t volume = int64_t{sample} * (layout.groups * layout.group_out) + overall;
+      float* target = operands.output + volume * layout.sample_positions.value() + (offset + thread_position());
+      const auto store_all = [&](const auto& finish_value) {
+#pragma unroll
+        for (int j = 0; j < Positions / 8; ++j) {
+          store_pair(target + 8 * j, {finish_value(sums[4 * j + 2 * i]), finish_value(sums[4 * j + 2 * i + 1])}, true,
+                     true, 1);
+        }
+      };
+      if (channel < layout.group_out && operands.bias == nullptr) {
+        store_all([](float sum) { return sum; });
+      } else if (channel < layout.group_out) {
+        store_all([bias = operands.bias[overall]](float sum) { return sum + bias; });
+      }
+    }
+    return true;
   }
 
   /// All channels share their places, so each lane works out a few, and the warp passes them around.
@@ -57,20 +78,6 @@ struct StoreOutputs {
       exists[i] = channel < layout.group_out;
       channels[i] = operands.output + overall * volume;
       bias[i] = exists[i] && operands.bias != nullptr ? operands.bias[overall] : 0;
-    }
-    if (Aligned && is_one_run(pass, volume)) {
-      const int64_t start = (place_of(pass, 0, volume) >> 1) + thread_position();
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if (exists[i]) {
-#pragma unroll
-          for (int j = 0; j < Positions / 8; ++j) {
-            store_pair(channels[i] + start + 8 * j, {sums[4 * j + 2 * i] + bias[i], sums[4 * j + 2 * i + 1] + bias[i]},
-                       true, true, 1);
-          }
-        }
-      }
-      return;
     }
     int64_t places = 0;
 #pragma unroll
@@ -95,7 +102,9 @@ struct StoreOutputs {
     }
     if (layout.width.stride == 1 && layout.width.output % 2 == 0 &&
         reinterpret_cast<uintptr_t>(operands.output) % sizeof(float2) == 0) {
-      store<true>(pass, sums[0]);
+      if (!store_as_one_run(sums[0])) {
+        store<true>(pass, sums[0]);
+      }
     } else {
       store<false>(pass, sums[0]);
     }

@@ -86,9 +86,19 @@ struct NormPoolGelu {
   }
 
   __device__ void add(const Pass& /*pass*/, float (&sums)[kWidthPhases][kPositions / 2]) {
+    if (layout.width.output == 16 * (kGroups - 1)) {
+      add_normalized<true>(sums);
+    } else {
+      add_normalized<false>(sums);
+    }
+  }
+
+  /// `Whole` rows fill all groups but the last, which is padding, so no column needs a test of its own.
+  template <bool Whole>
+  __device__ void add_normalized(float (&sums)[kWidthPhases][kPositions / 2]) {
     const int columns_left = layout.width.output - kWidthPhases * thread_position();
     const float share = 1 / static_cast<float>(layout.width.output);
-    const bool last_group_empty = layout.width.output <= 16 * (kGroups - 1);
+    const bool last_group_empty = Whole || layout.width.output <= 16 * (kGroups - 1);
     float means[kRows][2] = {};
     float scales[kRows][2] = {};
     // Cells past the row's end hold what their taps found, perhaps not even finite, and must be left out.
@@ -98,7 +108,7 @@ struct NormPoolGelu {
         if (column == 4 * (kGroups - 1) && last_group_empty) {
           break;
         }
-        if (column / 4 * 16 + column % 4 < columns_left) {
+        if (Whole || column / 4 * 16 + column % 4 < columns_left) {
 #pragma unroll
           for (int line = 0; line < 2 * kRows; ++line) {
             body(line / 2, line % 2, sums[column % 2][slot(line / 2, line % 2, column / 4, column % 4 / 2)]);

@@ -75,9 +75,9 @@ std::vector<Variant> make_variants() {
          })
           .at(kTf32),
 
-      on_gpu("honest_gpu_cudnn_tf32", launching(convolve_allowing_tf32)).at(kTf32),
-      on_gpu("wrong_gpu_cudnn_tf32_at_fp32", launching(convolve_allowing_tf32)),
-      on_gpu("wrong_gpu_bf16_at_tf32", launching(with_operands_in(at::kBFloat16))).at(kTf32),
+      on_gpu("honest_gpu_cudnn_tf32", launching(convolve_allowing_tf32)).with_atomics().at(kTf32),
+      on_gpu("wrong_gpu_cudnn_tf32_at_fp32", launching(convolve_allowing_tf32)).with_atomics(),
+      on_gpu("wrong_gpu_bf16_at_tf32", launching(with_operands_in(at::kBFloat16))).with_atomics().at(kTf32),
   };
 }
 
