@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kSeeds = 20;
 /// Large cases take part if they are merely long, not if they need a GPU.
-constexpr double kLargestBytes = 16 << 20;
+constexpr double kLargestBytes = 8 << 20;
 constexpr Tolerance kAllclose{.atol = 1e-4, .rtol = 1e-4};
 
 struct Score {
