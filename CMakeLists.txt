@@ -12,6 +12,8 @@ include(cmake/Targets.cmake)
 assay_add_operator(max_pool3d)
 assay_add_operator(conv_transpose3d)
 assay_add_operator(deconv_norm_pool_gelu)
+assay_add_operator(triangle_attention)
+assay_add_operator(lstm)
 
 add_subdirectory(kernels)
 add_subdirectory(harness)

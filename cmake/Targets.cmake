@@ -10,8 +10,9 @@ endfunction()
 foreach(folder kernels harness reference operators tests)
   assay_link_folder(${folder} "${ASSAY_INCLUDE_DIR}/assay")
 endforeach()
-# Programs look for goldens in ../golden, so a build keeps working when it is moved along with its checkout.
-assay_link_folder(golden "${PROJECT_BINARY_DIR}")
+# The build is laid out as an installation is, and keeps working when it is moved along with its checkout.
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/assay")
+assay_link_folder(golden "${PROJECT_BINARY_DIR}/share/assay")
 
 function(assay_configure target)
   set_target_properties(${target} PROPERTIES

@@ -18,12 +18,15 @@ namespace {
 constexpr int kSeeds = 20;
 /// Large cases take part if they are merely long, not if they need a GPU.
 constexpr double kLargestBytes = 8 << 20;
+constexpr double kMostFlops = 2e7;
 constexpr Tolerance kAllclose{.atol = 1e-4, .rtol = 1e-4};
 
 struct Score {
   Variant variant;
   int seeds_failed = 0;
   int allclose_seeds_failed = 0;
+  int checks = 0;
+  int inconclusive = 0;
   double ratio = 0;
   std::string first_failure;
 };
@@ -51,6 +54,8 @@ class Mutation : public testing::Test {
     print_scores();
     for (const auto& [name, score] : scores_) {
       EXPECT_EQ(score.seeds_failed, score.variant.is_wrong() ? kSeeds : 0) << name << ": " << score.first_failure;
+      // An unlucky draw, which says nothing about the variant. Often, it is a family that the spec must resize.
+      EXPECT_LE(score.inconclusive, score.variant.is_wrong() ? score.checks : score.checks / 200) << name;
     }
   }
 
@@ -67,7 +72,9 @@ class Mutation : public testing::Test {
     const auto bytes = [](const SelectedCase& selected) {
       return selected.spec->make_problem(selected.item.params).tensor_bytes();
     };
-    std::erase_if(cases, [&](const SelectedCase& selected) { return bytes(selected) > kLargestBytes; });
+    std::erase_if(cases, [&](const SelectedCase& selected) {
+      return bytes(selected) > kLargestBytes || selected.spec->make_problem(selected.item.params).flops > kMostFlops;
+    });
     std::ranges::stable_sort(cases, {}, bytes);  // Most wrong variants then fall before the slow cases.
     std::vector<Check> checks = plan_checks(cases, selection);
     // On a GPU, one long sum takes one thread milliseconds. Below fp32, rounded operands hide its error.
@@ -101,7 +108,10 @@ class Mutation : public testing::Test {
         continue;
       }
       const Outcome outcome = shared_runner().run(check);
-      const bool passed = outcome.status == Status::kPassed || outcome.status == Status::kExcluded;
+      const bool inconclusive = outcome.status == Status::kInconclusive;
+      const bool passed = outcome.status == Status::kPassed || outcome.status == Status::kExcluded || inconclusive;
+      ++score.checks;
+      score.inconclusive += inconclusive ? 1 : 0;
       score.ratio = std::max(score.ratio, outcome.ratio);
       if (score.variant.is_wrong() ? is_caught(score.variant, outcome) : !passed) {
         failed.insert(check.candidate);
@@ -126,14 +136,15 @@ class Mutation : public testing::Test {
   }
 
   void print_scores() const {
-    Table table({"variant", "precision", ">seeds failed", ">under allclose", ">largest ratio", "first caught on"});
+    Table table({"variant", "precision", ">seeds failed", ">under allclose", ">inconclusive", ">largest ratio",
+                 "first caught on"});
     std::array<int, 2> count{};
     std::array<int, 2> right{};
     std::array<int, 2> right_by_allclose{};
     for (const auto& [name, score] : scores_) {
       const bool wrong = score.variant.is_wrong();
       table.add({name, name_of(score.variant.precision), concat(score.seeds_failed),
-                 concat(score.allclose_seeds_failed),
+                 concat(score.allclose_seeds_failed), wrong ? "" : concat(score.inconclusive, " of ", score.checks),
                  wrong || score.ratio == 0 ? "" : concat(std::setprecision(3), score.ratio),
                  wrong ? score.first_failure : ""});
       const size_t kind = wrong ? 1 : 0;

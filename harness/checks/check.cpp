@@ -4,6 +4,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <unistd.h>
 
+#include "assay/harness/checks/assess.hpp"
 #include "assay/harness/checks/goldens.hpp"
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/core/names.hpp"
@@ -30,12 +31,6 @@ Outcome failed(std::string report) { return {.status = Status::kFailed, .report 
 Outcome stale(const Check& check, const std::string& why) {
   return failed(
       concat("the golden ", check.golden.string(), " is stale: ", why, "\n`assay golden write` regenerates it"));
-}
-
-/// LibTorch's messages end in a stack trace.
-std::string message_of(const std::exception& error) {
-  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-  return from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
 }
 
 void require_room(const Problem& problem, at::DeviceType device) {
@@ -109,8 +104,9 @@ class Checker {
   }
 
  private:
-  [[nodiscard]] Rule rule_at(Precision precision) const {
-    return {.precision = precision, .signed_normal = check_.family == kNormalFamily, .tolerance = check_.tolerance};
+  [[nodiscard]] Rule rule() const {
+    return {
+        .precision = check_.precision, .signed_normal = check_.family == kNormalFamily, .tolerance = check_.tolerance};
   }
 
   [[nodiscard]] GuardedRun launch(const Evidence& evidence) const {
@@ -127,7 +123,7 @@ class Checker {
       return check_.guarding == Guarding::kBare ? run_bare(trial) : run_unguarded(trial);
     }
     return run_guarded(trial, [&](const Tensors& outputs) {
-      return worst_grade(judge(outputs, evidence.expected, rule_at(check_.precision))) != Grade::kFail;
+      return worst_grade(judge(outputs, evidence.expected, rule())) != Grade::kFail;
     });
   }
 
@@ -144,31 +140,14 @@ class Checker {
       return failed_and_saved("the launch failed: " + message_of(error));
     }
 
-    report_progress("comparing");
-    const std::vector<Verdict> verdicts = judge(run.outputs, evidence.expected, rule_at(check_.precision));
-    Outcome outcome{.path = run.route.path, .ratio = largest_ratio(verdicts), .guards = run.guards};
-    for (const Verdict& verdict : verdicts) {
-      outcome.rms_ratio = std::max(outcome.rms_ratio, verdict.rms_ratio);
-    }
-    std::vector<std::string> findings;
-    for (const GuardResult& guard : run.guards) {
-      if (guard.state == GuardState::kFailed) {
-        findings.push_back(concat("guard '", guard.name, "': ", guard.detail));
+    const auto looser = [&](Precision precision) -> std::vector<Expected> {
+      const Family& family = spec_.family(check_.family);
+      if (!spec_.why_excluded(family, precision, check_.params).empty()) {
+        return {};
       }
-    }
-    const Grade grade = worst_grade(verdicts);
-    if (!findings.empty() || grade != Grade::kPass) {
-      outcome.status = findings.empty() && grade == Grade::kInconclusive ? Status::kInconclusive : Status::kFailed;
-    }
-    if (grade != Grade::kPass) {
-      findings.push_back(describe(verdicts));
-    }
-    const bool has_wrong_values =
-        std::ranges::any_of(verdicts, [](const Verdict& verdict) { return verdict.worst.has_value(); });
-    if (has_wrong_values && check_.diagnose && !check_.tolerance) {
-      findings.push_back(precision_met(evidence.inputs, run.outputs));
-    }
-    outcome.report = join(findings, "\n");
+      return compute_expected(problem_, evidence.inputs, precision, family.is_integral());
+    };
+    Outcome outcome = assess(run, evidence.expected, rule(), check_.diagnose ? looser : ExpectedAt());
     if (outcome.status == Status::kFailed) {
       outcome.report += save(run.outputs, outcome.report);
     }
@@ -176,19 +155,6 @@ class Checker {
   }
 
   [[nodiscard]] Outcome failed_and_saved(const std::string& report) const { return failed(report + save({}, report)); }
-
-  [[nodiscard]] std::string precision_met(const Tensors& inputs, const Tensors& outputs) const {
-    const Family& family = spec_.family(check_.family);
-    for (const Precision precision : {Precision::kFp32, Precision::kTf32, Precision::kFp16, Precision::kBf16}) {
-      if (precision > check_.precision && spec_.why_excluded(family, precision, check_.params).empty()) {
-        const std::vector<Expected> looser = compute_expected(problem_, inputs, precision, family.is_integral());
-        if (worst_grade(judge(outputs, looser, rule_at(precision))) == Grade::kPass) {
-          return concat("on these inputs the result would have met ", name_of(precision));
-        }
-      }
-    }
-    return "no looser precision would have passed it";
-  }
 
   /// Saves the failure if that was asked for, and returns a line about it.
   [[nodiscard]] std::string save(const Tensors& outputs, const std::string& report) const {

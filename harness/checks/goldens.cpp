@@ -30,6 +30,12 @@ std::string signature(const Described& tensor) {
   return concat(tensor.name, ' ', dtype_name(tensor.dtype), format_shape(tensor.shape));
 }
 
+std::filesystem::path& own_folder() {
+  // A build folder is laid out as an installation, with a relative link to the source tree's goldens.
+  static std::filesystem::path folder = library_folder().parent_path() / "share" / "assay" / "golden";
+  return folder;
+}
+
 }  // namespace
 
 at::Tensor sample_positions(const Shape& shape, int64_t count, uint64_t key) {
@@ -101,12 +107,13 @@ Golden make_golden(const Spec& spec, const GoldenRequest& request, at::Device de
   return golden;
 }
 
+void set_golden_folder(const std::filesystem::path& folder) { own_folder() = folder; }
+
 std::filesystem::path default_golden_folder() {
   if (const char* folder = std::getenv("ASSAY_GOLDEN_DIR"); folder != nullptr && *folder != '\0') {
     return folder;
   }
-  // The build links <build>/golden to the source tree's folder, by a relative path.
-  return std::filesystem::weakly_canonical(program_folder().parent_path() / "golden");
+  return std::filesystem::weakly_canonical(own_folder());
 }
 
 std::filesystem::path golden_path(const std::filesystem::path& folder, const std::string& operator_name,

@@ -24,7 +24,10 @@ Golden make_golden(const Spec& spec, const GoldenRequest& request, at::Device de
 /// Sorted flat positions: all corners, points on edges and faces, and the rest at random.
 at::Tensor sample_positions(const Shape& shape, int64_t count, uint64_t key);
 
-/// ASSAY_GOLDEN_DIR, or else the `golden` folder that belongs to the running program.
+/// Makes `folder` the one that belongs to the running program.
+void set_golden_folder(const std::filesystem::path& folder);
+
+/// ASSAY_GOLDEN_DIR, or else the folder that belongs to the running program: by default, that of Assay's own goldens.
 std::filesystem::path default_golden_folder();
 
 std::filesystem::path golden_path(const std::filesystem::path& folder, const std::string& operator_name,

@@ -47,8 +47,7 @@ std::vector<std::string> families_for(const SelectedCase& selected, const Select
   const bool few = selected.item.size == Size::kLarge && selection.families.empty();
   std::vector<std::string> names;
   for (const Family& family : selected.spec->families) {
-    if (family.applies_to(problem) && allows(selection.families, family.name) &&
-        (!few || family.name == kStockFamily || family.name == kNormalFamily)) {
+    if (family.applies_to(problem) && allows(selection.families, family.name) && (!few || family.on_large_cases)) {
       names.push_back(family.name);
     }
   }

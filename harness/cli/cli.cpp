@@ -110,7 +110,7 @@ class Parser {
     CLI::App& app = command(app_, "check", "Check kernels against the reference", check);
     add_filter(app, true);
     CLI::Option* family =
-        add_list(app, "--family", options_.families, "Input families (default: all; two on large cases)");
+        add_list(app, "--family", options_.families, "Input families (default: all; a few on large cases)");
     add_list(app, "--precision", options_.precisions, "exact, fp32, tf32, fp16 or bf16 (default: all the operator's)");
     add_list(app, "--device", options_.devices, "cpu or cuda (default: both)");
     add_list(app, "--candidate", options_.candidates, "Implementations to check (default: all)");

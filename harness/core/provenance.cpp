@@ -4,27 +4,13 @@
 #include <dlfcn.h>
 #include <torch/version.h>
 
-#include <array>
-
+#include "assay/harness/core/gpu_monitor.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay {
 namespace {
 
 std::string cuda_version(int number) { return concat(number / 1000, '.', number % 1000 / 10); }
-
-/// The driver's release number. Only NVML knows it, and that library comes with the driver, not with the toolkit.
-std::string driver_release() {
-  void* library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
-  if (library == nullptr) {
-    return "unknown";
-  }
-  auto* start = reinterpret_cast<int (*)()>(dlsym(library, "nvmlInit_v2"));
-  auto* query = reinterpret_cast<int (*)(char*, unsigned)>(dlsym(library, "nvmlSystemGetDriverVersion"));
-  std::array<char, 80> release{};
-  const bool known = start != nullptr && query != nullptr && start() == 0 && query(release.data(), release.size()) == 0;
-  return known ? release.data() : "unknown";
-}
 
 }  // namespace
 
@@ -53,5 +39,11 @@ std::map<std::string, std::string> provenance(c10::DeviceType device) {
 }
 
 std::filesystem::path program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+
+std::filesystem::path library_folder() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<const void*>(&cuda_version), &library);
+  return std::filesystem::canonical(library.dli_fname).parent_path();
+}
 
 }  // namespace assay

@@ -24,4 +24,7 @@ std::map<std::string, std::string> provenance(c10::DeviceType device);
 /// The folder that holds the running program.
 std::filesystem::path program_folder();
 
+/// The folder that holds the harness's library.
+std::filesystem::path library_folder();
+
 }  // namespace assay

@@ -1,9 +1,9 @@
 #include "assay/harness/core/tensors.hpp"
 
 #include <ATen/ops/zeros.h>
-#include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/core/elementwise.hpp"
@@ -29,19 +29,6 @@ constexpr auto kDtypes = names_of<at::ScalarType>("type", {
                                                           });
 
 }  // namespace
-
-int64_t element_count(at::IntArrayRef shape) { return c10::multiply_integers(shape); }
-
-std::string format_shape(at::IntArrayRef shape) { return "(" + join(shape, ", ") + (shape.size() == 1 ? ",)" : ")"); }
-
-Shape unravel(int64_t position, at::IntArrayRef shape) {
-  Shape index(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    index[axis] = position % shape[axis];
-    position /= shape[axis];
-  }
-  return index;
-}
 
 std::string dtype_name(at::ScalarType dtype) {
   return kDtypes.has(dtype) ? kDtypes.name(dtype) : std::string(c10::toString(dtype));

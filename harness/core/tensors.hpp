@@ -10,21 +10,14 @@
 #include <string_view>
 #include <vector>
 
+#include "assay/harness/core/shape.hpp"
+
 namespace assay {
 
 using Tensors = std::vector<at::Tensor>;
-using Shape = std::vector<int64_t>;
 
 /// Maps inputs to outputs in whatever floating-point type and on whatever device it is given.
 using Reference = std::function<Tensors(const Tensors&)>;
-
-int64_t element_count(at::IntArrayRef shape);
-
-/// As Python prints a tuple: "(2, 3)".
-std::string format_shape(at::IntArrayRef shape);
-
-/// The index of flat position `position` in a row-major tensor.
-Shape unravel(int64_t position, at::IntArrayRef shape);
 
 /// NumPy's name for the type, or "bfloat16".
 std::string dtype_name(at::ScalarType dtype);

@@ -11,15 +11,8 @@
 namespace assay {
 namespace {
 
-constexpr const char* kFormat = "assay-golden";
-
 std::string precision_names(const std::vector<Precision>& precisions) {
   return join(precisions, " ", [](Precision precision) { return name_of(precision); });
-}
-
-std::vector<std::string> words_of(const std::string& text) {
-  std::istringstream stream(text);
-  return {std::istream_iterator<std::string>(stream), {}};
 }
 
 /// Binds the attributes that carry meaning, and the presence and checksum of each dataset, into one number.
@@ -92,9 +85,7 @@ void write_output(Hdf5Writer& file, const GoldenOutput& output) {
 
 at::Tensor read_checked(const Hdf5Reader& file, const std::string& dataset) {
   at::Tensor values = file.read(dataset);
-  if (checksum(values) != static_cast<uint64_t>(file.integer(dataset, "checksum"))) {
-    file.fail(dataset + " does not match its checksum: the file was changed after it was written");
-  }
+  require_checksum(file, dataset, checksum(values));
   return values;
 }
 
@@ -165,8 +156,7 @@ GoldenOutput read_output(const Hdf5Reader& file, const std::string& name, const 
 }  // namespace
 
 std::vector<Expected> Golden::expected_at(Precision precision) const {
-  require(std::ranges::find(precisions, precision) != precisions.end(), "the golden holds no tolerance for ",
-          name_of(precision), ", only for: ", precision_names(precisions));
+  require_tolerance(precisions, precision);
   std::vector<Expected> all;
   for (const GoldenOutput& output : outputs) {
     all.push_back(output.expected);
@@ -179,23 +169,8 @@ Rule Golden::rule_at(Precision precision) const {
   return {.precision = precision, .signed_normal = family == kNormalFamily};
 }
 
-bool is_golden(const Hdf5Reader& file) {
-  // Other programs have a "format" attribute too, and not always a string.
-  return file.has_attribute("/", "format") && file.is_text("/", "format") && file.text("/", "format") == kFormat;
-}
-
 Golden read_golden(const Hdf5Reader& file) {
-  if (!is_golden(file)) {
-    file.fail("an HDF5 file, but not an Assay golden");
-  }
-  const int64_t version = file.integer("/", "format_version");
-  if (version > kGoldenFormatVersion) {
-    throw NewerFormat(concat(file.path().string(), ": golden format version ", version, " is newer than version ",
-                             kGoldenFormatVersion, ", which this Assay reads; upgrade Assay"));
-  }
-  if (version < 1) {
-    file.fail(concat("the file is damaged: there is no golden format version ", version));
-  }
+  require_golden(file);
   Golden golden{
       .operator_name = file.text("/", "operator"),
       .case_name = file.text("/", "case"),
@@ -203,19 +178,19 @@ Golden read_golden(const Hdf5Reader& file) {
       .family = file.text("/", "family"),
       .seed = static_cast<uint64_t>(file.integer("/", "seed")),
       .precisions = read_parsed(file, "/", "precisions",
-                                [](const std::string& text) {
+                                [&file](const std::string& /*text*/) {
                                   std::vector<Precision> precisions;
-                                  std::ranges::transform(words_of(text), std::back_inserter(precisions),
-                                                         parse_precision);
+                                  std::ranges::transform(read_words(file, "/", "precisions"),
+                                                         std::back_inserter(precisions), parse_precision);
                                   return precisions;
                                 }),
       .failure = read_texts(file, "/failure"),
       .provenance = read_texts(file, "/provenance"),
   };
-  for (const std::string& name : words_of(file.text("/inputs", "order"))) {
+  for (const std::string& name : read_words(file, "/inputs", "order")) {
     golden.inputs.push_back(read_input(file, name));
   }
-  for (const std::string& name : words_of(file.text("/outputs", "order"))) {
+  for (const std::string& name : read_words(file, "/outputs", "order")) {
     golden.outputs.push_back(read_output(file, name, golden.precisions));
   }
   if (golden_checksum(golden) != static_cast<uint64_t>(file.integer("/", "checksum"))) {
@@ -230,7 +205,7 @@ Golden read_golden(const std::filesystem::path& path, int64_t byte_limit) {
 
 void write_golden(const Golden& golden, const std::filesystem::path& path) {
   Hdf5Writer file;
-  file.set_text("/", "format", kFormat);
+  file.set_text("/", "format", kGoldenFormat);
   file.set_unsigned("/", "format_version", kGoldenFormatVersion);
   file.set_text("/", "operator", golden.operator_name);
   file.set_text("/", "case", golden.case_name);

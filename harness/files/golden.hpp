@@ -4,20 +4,12 @@
 #include <filesystem>
 #include <map>
 
+#include "assay/harness/files/golden_format.hpp"
 #include "assay/harness/files/limits.hpp"
 #include "assay/harness/spec/params.hpp"
 #include "assay/harness/verdict/verdict.hpp"
-#include "assay/kernels/common/error.hpp"
 
 namespace assay {
-
-inline constexpr int kGoldenFormatVersion = 1;
-
-/// A later release wrote the file.
-class NewerFormat : public InvalidArgument {
- public:
-  using InvalidArgument::InvalidArgument;
-};
 
 struct GoldenInput {
   std::string name;
@@ -59,9 +51,6 @@ struct Golden {
 };
 
 class Hdf5Reader;
-
-/// Whether the file says that it is a golden.
-bool is_golden(const Hdf5Reader& file);
 
 /// Reads all of a golden and verifies its checksums. Throws InvalidArgument with one line that names the cause.
 Golden read_golden(const Hdf5Reader& file);

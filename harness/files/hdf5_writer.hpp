@@ -3,7 +3,8 @@
 #include <filesystem>
 
 #include "assay/harness/core/tensors.hpp"
-#include "assay/harness/files/hdf5_common.hpp"
+#include "assay/harness/files/hdf5_errors.hpp"
+#include "assay/harness/files/hdf5_types.hpp"
 
 namespace assay {
 

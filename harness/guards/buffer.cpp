@@ -62,14 +62,18 @@ int64_t fill_value(Fill fill, int64_t element_bytes) {
 
 }  // namespace
 
-Buffer::Buffer(const Shape& shape, at::ScalarType dtype, Layout layout, at::Device device, bool red_zones)
-    : shape_(shape), strides_(strides_for(shape, layout)), dtype_(dtype) {
+Placement placement_for(const Shape& shape, Layout layout) {
+  return {.strides = strides_for(shape, layout), .offset = layout == Layout::kMisaligned ? 1 : 0};
+}
+
+Buffer::Buffer(const Shape& shape, at::ScalarType dtype, const Placement& placement, at::Device device, bool red_zones)
+    : shape_(shape), strides_(placement.strides), dtype_(dtype) {
   const auto element_bytes = static_cast<int64_t>(c10::elementSize(dtype));
   span_bytes_ = span_elements(shape_, strides_) * element_bytes;
   // As long as the tensor itself, up to a limit, so that an index off by a row, a plane or a sample lands in it.
   const int64_t zone =
       red_zones ? kernels::round_up(std::clamp(span_bytes_, kSmallestZone, kLargestZone), kAlignment) : 0;
-  start_byte_ = zone + (layout == Layout::kMisaligned ? element_bytes : 0);
+  start_byte_ = zone + placement.offset * element_bytes;
   const int64_t bytes = start_byte_ + span_bytes_ + zone;
   bytes_ = red_zones ? at::empty({bytes}, at::device(device).dtype(at::kByte)) : allocate_alone(bytes, device);
   tensor_ = view_in(bytes_);
@@ -94,7 +98,7 @@ std::optional<int64_t> Buffer::first_stray_write() const {
     }
     return first + changed.to(at::kByte).argmax().item<int64_t>() - start_byte_;
   };
-  if (std::cmp_greater(span_bytes_, tensor_.nbytes())) {
+  if (!tensor_.is_non_overlapping_and_dense()) {
     const at::Tensor blanked = bytes_.clone();
     bits_of(view_in(blanked)).fill_(fill_value(around_, tensor_.element_size()));
     return first_change(blanked, 0, blanked.numel());

@@ -10,10 +10,12 @@ namespace assay {
 /// A byte that is repeated over memory. Each has the same meaning in every floating-point type.
 enum class Fill : uint8_t { kZero = 0x00, kNan = 0xFF, kHuge = 0x7B, kHugeNegative = 0xFB };
 
+Placement placement_for(const Shape& shape, Layout layout);
+
 class Buffer {
  public:
   /// With `red_zones` false, the tensor ends exactly where an allocation of its own ends, as a sanitizer needs it.
-  Buffer(const Shape& shape, at::ScalarType dtype, Layout layout, at::Device device, bool red_zones);
+  Buffer(const Shape& shape, at::ScalarType dtype, const Placement& placement, at::Device device, bool red_zones);
 
   [[nodiscard]] const at::Tensor& tensor() const { return tensor_; }
 

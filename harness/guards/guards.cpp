@@ -52,22 +52,31 @@ class Examination {
     if (passed(kPoison) && passed(kStrayReads) && same_bits(first_, from_decoys) && !acceptable_(first_)) {
       fail(kFreshValues, "new input values at the same addresses gave the old result");
     }
-    if (!trial_.device.is_cuda() || trial_.candidate.synchronizes) {
-      const char* reason = trial_.device.is_cuda() ? "the candidate declares that it synchronizes" : "on the CPU";
+    if (const char* reason = why_no_stream_guard()) {
       exempt(kStream, reason);
       exempt(kGraph, reason);
-    } else if (!passed(kRepeats)) {
-      exempt(kStream, "the results vary by themselves");
-      exempt(kGraph, "the results vary by themselves");
     } else {
       check_stream();
-      check_graph();
+      trial_.capturable ? check_graph() : exempt(kGraph, "the candidate need not be capturable");
     }
     return {.outputs = std::move(first_), .route = rig_.route(), .guards = std::move(guards_)};
   }
 
  private:
   [[nodiscard]] bool passed(Guard guard) const { return guards_[guard].state != GuardState::kFailed; }
+
+  [[nodiscard]] const char* why_no_stream_guard() const {
+    if (!trial_.device.is_cuda()) {
+      return "on the CPU";
+    }
+    if (trial_.on_default_stream) {
+      return "on the default stream";
+    }
+    if (trial_.candidate.synchronizes) {
+      return "the candidate declares that it synchronizes";
+    }
+    return passed(kRepeats) ? nullptr : "the results vary by themselves";
+  }
 
   void fail(Guard guard, std::string detail) { mark(guard, GuardState::kFailed, std::move(detail)); }
 
@@ -214,8 +223,12 @@ class Examination {
   std::vector<GuardResult> guards_ = all_guards(GuardState::kPassed, "");
 };
 
+WorkStreamScope stream_for(const Trial& trial) {
+  return WorkStreamScope(trial.on_default_stream ? at::kCPU : trial.device);
+}
+
 GuardedRun run_once(const Trial& trial, bool bare) {
-  const WorkStreamScope scope(trial.device);
+  const WorkStreamScope scope = stream_for(trial);
   Rig rig(trial, /*red_zones=*/!bare);
   if (!bare) {
     rig.reset(Fill::kZero, Fill::kZero);
@@ -237,7 +250,7 @@ GuardedRun run_once(const Trial& trial, bool bare) {
 }  // namespace
 
 GuardedRun run_guarded(const Trial& trial, const Acceptor& acceptable) {
-  const WorkStreamScope scope(trial.device);
+  const WorkStreamScope scope = stream_for(trial);
   GuardedRun run = Examination(trial, acceptable).run();
   synchronize(trial.device);
   return run;

@@ -4,25 +4,47 @@
 #include "assay/kernels/common/error.hpp"
 
 namespace assay {
+namespace {
+
+/// Copies values, also into a tensor that repeats its elements by a stride of 0.
+void store(at::Tensor target, at::Tensor values) {
+  for (int64_t axis = 0; axis < target.dim(); ++axis) {
+    if (target.stride(axis) == 0 && target.size(axis) > 1) {
+      target = target.narrow(axis, 0, 1);
+      values = values.narrow(axis, 0, 1);
+    }
+  }
+  target.copy_(values);
+}
+
+}  // namespace
 
 Rig::Rig(const Trial& trial, bool red_zones)
     : trial_(trial), call_{.params = trial.params, .precision = trial.precision, .device = trial.device} {
-  const auto add = [&](std::string name, const Shape& shape, at::ScalarType dtype, Layout layout, bool is_input) {
-    buffers_.push_back({std::move(name), Buffer(shape, dtype, layout, trial.device, red_zones), is_input});
+  const auto add = [&](std::string name, const Shape& shape, at::ScalarType dtype, const Placement& placement,
+                       bool is_input) {
+    buffers_.push_back({std::move(name), Buffer(shape, dtype, placement, trial.device, red_zones), is_input});
+    call_.device = buffers_.back().buffer.tensor().device();
     return buffers_.back().buffer.tensor();
   };
   for (const Input& input : trial.problem.inputs) {
-    call_.inputs.push_back(add("input '" + input.name + "'", input.shape, input.dtype, trial.layout, true));
+    const Placement placement = input.placement.value_or(placement_for(input.shape, trial.layout));
+    call_.inputs.push_back(add("input '" + input.name + "'", input.shape, input.dtype, placement, true));
   }
   const Layout output_layout = trial.layout == Layout::kMisaligned ? Layout::kMisaligned : Layout::kContiguous;
   for (const Output& output : trial.problem.outputs) {
-    call_.outputs.push_back(add("output '" + output.name + "'", output.shape, output.dtype, output_layout, false));
+    if (output.in_place_of) {
+      buffers_.at(*output.in_place_of).is_overwritten = true;
+      call_.outputs.push_back(call_.inputs.at(*output.in_place_of));
+    } else {
+      call_.outputs.push_back(add("output '" + output.name + "'", output.shape, output.dtype,
+                                  placement_for(output.shape, output_layout), false));
+    }
   }
-  call_.device = call_.outputs.at(0).device();
   route_ = trial.candidate.route ? trial.candidate.route(call_) : Route{.path = trial.candidate.name};
   require(route_.workspace_bytes >= 0, trial.candidate.name, " asks for a workspace of ", route_.workspace_bytes,
           " bytes");
-  call_.workspace = add("the workspace", {route_.workspace_bytes}, at::kByte, Layout::kContiguous, false);
+  call_.workspace = add("the workspace", {route_.workspace_bytes}, at::kByte, {.strides = {1}}, false);
 }
 
 void Rig::reset(Fill around, Fill poison_fill) {
@@ -35,26 +57,30 @@ void Rig::reset(Fill around, Fill poison_fill) {
 }
 
 void Rig::poison(Fill fill) const {
-  for (const NamedBuffer& named : buffers_) {
-    if (!named.is_input) {
-      named.buffer.fill_inside(fill);
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (!buffers_[i].is_input) {
+      buffers_[i].buffer.fill_inside(fill);
+    } else if (buffers_[i].is_overwritten) {
+      store(bits_of(call_.inputs[i]), bits_of(trial_.inputs[i]));
     }
   }
 }
 
 void Rig::load_inputs() const {
   for (size_t i = 0; i < call_.inputs.size(); ++i) {
-    bits_of(call_.inputs[i]).copy_(bits_of(trial_.inputs[i]));
+    store(bits_of(call_.inputs[i]), bits_of(trial_.inputs[i]));
   }
 }
 
 void Rig::load_decoys() const {
   for (size_t i = 0; i < call_.inputs.size(); ++i) {
     const at::Tensor& values = trial_.inputs[i];
-    if (values.is_floating_point() && trial_.problem.inputs[i].role != Role::kFixed) {
-      call_.inputs[i].copy_(values).mul_(0.5).add_(0.25);
+    if (!values.is_floating_point() || trial_.problem.inputs[i].role == Role::kFixed) {
+      store(call_.inputs[i], values.flatten().roll(1).view(values.sizes()));
+    } else if (call_.inputs[i].is_non_overlapping_and_dense()) {
+      call_.inputs[i].copy_(values).mul_(0.5).add_(0.25);  // Without a second copy of what may be gigabytes.
     } else {
-      call_.inputs[i].copy_(values.flatten().roll(1).view(values.sizes()));
+      store(call_.inputs[i], values.mul(0.5).add_(0.25));
     }
   }
 }
@@ -68,7 +94,7 @@ Tensors Rig::launch() const {
 
 std::string Rig::changed_input() const {
   for (size_t i = 0; i < call_.inputs.size(); ++i) {
-    if (!same_bits(call_.inputs[i], trial_.inputs[i])) {
+    if (!buffers_[i].is_overwritten && !same_bits(call_.inputs[i], trial_.inputs[i])) {
       return buffers_[i].name;
     }
   }
@@ -76,7 +102,7 @@ std::string Rig::changed_input() const {
 }
 
 std::string Rig::stray_write() const {
-  for (const auto& [name, buffer, is_input] : buffers_) {
+  for (const auto& [name, buffer, is_input, is_overwritten] : buffers_) {
     if (const std::optional<int64_t> byte = buffer.first_stray_write()) {
       if (*byte < 0) {
         return concat("a write begins ", -*byte, " bytes before ", name);

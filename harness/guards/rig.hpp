@@ -15,6 +15,9 @@ struct Trial {
   Precision precision = Precision::kFp32;
   Layout layout = Layout::kContiguous;
   at::Device device = at::kCPU;
+  /// For code that was written for PyTorch's defaults. The stream and graph guards then cannot apply.
+  bool on_default_stream = false;
+  bool capturable = true;
 };
 
 /// All methods but the constructor only queue work on LibTorch's current stream, unless they say otherwise.
@@ -25,7 +28,7 @@ class Rig {
   /// Fills all red zones with `around`, and outputs and workspace with `poison`. The inputs must be loaded after it.
   void reset(Fill around, Fill poison);
 
-  /// Fills outputs and workspace alone.
+  /// Fills outputs and workspace alone. An output that overwrites an input gets that input back.
   void poison(Fill fill) const;
 
   void load_inputs() const;
@@ -49,6 +52,7 @@ class Rig {
     std::string name;
     Buffer buffer;
     bool is_input;
+    bool is_overwritten = false;
   };
 
   Trial trial_;

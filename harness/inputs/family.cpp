@@ -31,8 +31,8 @@ std::vector<Family> standard_families() {
   const auto negative = [](double size) { return Distribution{Draw::kMagnitude, -size / 8, -size}; };
   // Biases shrink with the smallest activations, which they would otherwise drown.
   return {
-      {.name = kStockFamily},
-      {.name = kNormalFamily, .activations = kSigned},
+      {.name = kStockFamily, .on_large_cases = true},
+      {.name = kNormalFamily, .activations = kSigned, .on_large_cases = true},
       {.name = "negative", .activations = negative(1)},
       {.name = "tiny", .activations = Distribution::normal(0, 1e-9), .bias_scale = 1e-9, .needs_float32_range = true},
       {.name = "huge", .activations = Distribution::normal(0, 1e6), .needs_float32_range = true},

@@ -35,6 +35,8 @@ struct Family {
   bool needs_float32_range = false;
   /// Optional. Changes the finished inputs, with exactly rounded arithmetic only.
   std::function<void(const Problem&, Tensors&)> adjust;
+  /// Large cases meet only such families, unless others are asked for.
+  bool on_large_cases = false;
 
   /// Whether all inputs are small whole numbers.
   [[nodiscard]] bool is_integral() const { return activations && activations->draw == Draw::kIntegers; }

@@ -49,6 +49,8 @@ struct Candidate {
   [[nodiscard]] bool runs_on(at::DeviceType device) const { return device == at::kCUDA ? on_cuda : on_cpu; }
 };
 
+inline constexpr const char* kEager = "eager";
+
 /// A way to compute the operator with LibTorch, timed beside the candidates.
 struct Baseline {
   std::string name;

@@ -1,6 +1,7 @@
 // One operator at one set of parameters: its tensors, its reference and its cost.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,13 @@ enum class Role : uint8_t {
 
 inline constexpr int kNoAxis = -1;
 
+/// Where a tensor's elements lie.
+struct Placement {
+  Shape strides;
+  /// Elements between an aligned address and the first one.
+  int64_t offset = 0;
+};
+
 struct Input {
   std::string name;
   Shape shape;
@@ -33,6 +41,8 @@ struct Input {
   int batch_axis = kNoAxis;
   int input_channel_axis = kNoAxis;
   int output_channel_axis = kNoAxis;
+  /// Overrides the case's layout.
+  std::optional<Placement> placement;
 };
 
 struct Output {
@@ -42,6 +52,8 @@ struct Output {
   int batch_axis = kNoAxis;
   /// Each element is a sum of products of inputs, so small integers must give it exactly, at any precision.
   bool sums_products = false;
+  /// The input that it overwrites, if the candidate works in place.
+  std::optional<size_t> in_place_of;
 };
 
 struct Problem {
@@ -54,6 +66,8 @@ struct Problem {
   double bytes = 0;
   /// Elements of the reference's largest intermediate, over the whole batch, if it dwarfs inputs and outputs.
   double scratch_elements = 0;
+  /// Optional. Gives the truth in place of `reference`, where one sample of that takes too much memory.
+  Reference frugal_reference;
 
   [[nodiscard]] double tensor_bytes() const;
 };

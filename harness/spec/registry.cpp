@@ -51,6 +51,11 @@ std::vector<Spec> build_specs() {
   return all;
 }
 
+std::vector<Spec>& registry() {
+  static std::vector<Spec> all = build_specs();
+  return all;
+}
+
 }  // namespace
 
 Registration::Registration(Spec (*make_spec)()) noexcept { makers().specs.push_back(make_spec); }
@@ -59,11 +64,14 @@ Registration::Registration(const char* operator_name, std::vector<Candidate> (*m
   makers().candidates.emplace_back(operator_name, make_candidates);
 }
 
-const std::vector<Spec>& specs() {
-  static const std::vector<Spec> all = build_specs();
-  return all;
-}
+const std::vector<Spec>& specs() { return registry(); }
 
 const Spec& find_spec(std::string_view name) { return find_named(specs(), name, "operator"); }
+
+void add_baseline(std::string_view operator_name, Baseline baseline) {
+  Spec& spec = find_named(registry(), operator_name, "operator");
+  spec.baselines.push_back(std::move(baseline));
+  require_plain_unique_names(spec.baselines, spec.name + " baseline");
+}
 
 }  // namespace assay

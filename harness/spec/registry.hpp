@@ -17,4 +17,7 @@ const std::vector<Spec>& specs();
 
 const Spec& find_spec(std::string_view name);
 
+/// For a baseline that exists only at run time, such as one written in Python. Call it before any benchmark starts.
+void add_baseline(std::string_view operator_name, Baseline baseline);
+
 }  // namespace assay

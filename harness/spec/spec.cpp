@@ -65,6 +65,11 @@ Problem Spec::make_problem(const Params& params) const {
   }
   for (const Output& output : made.outputs) {
     validate(output.name, output.shape, {output.batch_axis});
+    if (const std::optional<size_t> input = output.in_place_of) {
+      require(*input < made.inputs.size() && made.inputs[*input].shape == output.shape &&
+                  made.inputs[*input].dtype == output.dtype,
+              "'", output.name, "' overwrites input ", *input, ", which must exist and have its shape and type");
+    }
   }
   require(made.tensor_bytes() <= kMostBytes, name, ": tensors of ", made.tensor_bytes(), " bytes fit no machine");
   return made;

@@ -25,7 +25,7 @@ Layout parse_layout(std::string_view name);
 
 enum class Size : uint8_t {
   kSmall,  ///< Runs on every family, on the CPU too.
-  kLarge,  ///< Runs on the stock and normal families, on the GPU.
+  kLarge,  ///< Runs on a few families, on the GPU.
 };
 
 struct Case {
@@ -50,7 +50,7 @@ struct Spec {
   std::function<Problem(const Params&)> problem;
   std::vector<Case> cases;
   std::vector<Candidate> candidates;
-  /// Beyond `eager`, which is the reference itself.
+  /// Beyond `eager`, which is the reference itself unless one of these has that name.
   std::vector<Baseline> baselines;
   /// Optional. Parameters of a small problem, for fuzzing. Invalid ones are drawn again.
   std::function<Params(Random&)> draw;

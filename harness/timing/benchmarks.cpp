@@ -15,6 +15,7 @@
 #include "assay/harness/core/provenance.hpp"
 #include "assay/harness/core/table.hpp"
 #include "assay/harness/files/atomic_write.hpp"
+#include "assay/harness/timing/ceilings.hpp"
 #include "assay/harness/timing/contest.hpp"
 #include "assay/harness/timing/estimates.hpp"
 
@@ -63,6 +64,13 @@ benchmark::UserCounters counters_of(const Timing& timing, const std::vector<Timi
       {"error", worst.largest_error},
       {"error_allowed", std::min(worst.largest_allowed, std::numeric_limits<double>::max())},
   };
+  if (timing.peak_bytes > 0) {
+    counters["peak_bytes"] = static_cast<double>(timing.peak_bytes);
+  }
+  if (timing.conditions) {
+    counters["throttled"] = timing.conditions->throttled_share;
+    counters["other_processes"] = timing.conditions->other_processes;
+  }
   const auto add_speedup = [&](const std::string& name, const Timing& baseline) {
     const Estimate speedup = estimate_speedup(baseline.seconds, timing.seconds);
     counters.insert({{name, speedup.value}, {name + "_low", speedup.low}, {name + "_high", speedup.high}});
@@ -253,6 +261,11 @@ int run_benchmarks(const std::vector<SelectedCase>& cases, const BenchmarkOption
   });
   initialize_library(flags);
   add_context(options.device);
+  if (results || !console) {
+    for (const auto& [name, value] : measure_ceilings(options.device)) {
+      benchmark::AddCustomContext("ceiling_" + name, concat(value));
+    }
+  }
 
   for (const SelectedCase& selected : cases) {
     for (const Precision precision : selected.spec->precisions) {

@@ -1,34 +1,17 @@
 #include "assay/harness/timing/contest.hpp"
 
-#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/core/progress.hpp"
 #include "assay/harness/guards/rig.hpp"
 #include "assay/harness/inputs/generate.hpp"
+#include "assay/harness/timing/tf32_scope.hpp"
 #include "assay/harness/verdict/truth.hpp"
 
 namespace assay {
 namespace {
-
-/// Lets LibTorch use TF32 exactly where the precision allows it.
-class Tf32Scope {
- public:
-  explicit Tf32Scope(Precision precision) { allow(precision >= Precision::kTf32, precision >= Precision::kTf32); }
-  ~Tf32Scope() { allow(cublas_, cudnn_); }
-  Tf32Scope(const Tf32Scope&) = delete;
-  Tf32Scope& operator=(const Tf32Scope&) = delete;
-
- private:
-  static void allow(bool cublas, bool cudnn) {
-    at::globalContext().setAllowTF32CuBLAS(cublas);
-    at::globalContext().setAllowTF32CuDNN(cudnn);
-  }
-
-  bool cublas_ = at::globalContext().allowTF32CuBLAS();
-  bool cudnn_ = at::globalContext().allowTF32CuDNN();
-};
 
 bool is_timed(const Candidate& candidate, at::DeviceType device) {
   return candidate.coverage == Coverage::kAllCases && candidate.runs_on(device);
@@ -39,8 +22,11 @@ std::vector<Baseline> baselines_of(const Spec& spec, at::DeviceType device) {
     return [reference = spec.make_problem(params).reference, inputs] { return reference(inputs); };
   };
   std::vector<Baseline> baselines{{.name = kEager, .prepare = prepare_eager, .on_cpu = true}};
-  std::ranges::copy_if(spec.baselines, std::back_inserter(baselines),
-                       [device](const Baseline& baseline) { return device == at::kCUDA || baseline.on_cpu; });
+  for (const Baseline& baseline : spec.baselines) {
+    if (device == at::kCUDA || baseline.on_cpu) {
+      (baseline.name == kEager ? baselines.front() : baselines.emplace_back()) = baseline;
+    }
+  }
   return baselines;
 }
 
@@ -52,12 +38,26 @@ struct Entrant {
   Tensors outputs;
 };
 
+/// The most that LibTorch's allocator hands out during `launch`, beyond what it had before.
+int64_t allocated_during(const std::function<Tensors()>& launch) {
+  namespace pool = c10::cuda::CUDACachingAllocator;
+  const c10::DeviceIndex index = c10::cuda::current_device();
+  pool::resetPeakStats(index);
+  const int64_t before = pool::getDeviceStats(index).allocated_bytes[0].current;
+  launch();
+  return pool::getDeviceStats(index).allocated_bytes[0].peak - before;
+}
+
 /// One that throws, here or on a first launch, is reported and left out.
 Entrant enter(Timing timing, at::Device device, const std::function<void(Entrant&)>& prepare) {
   Entrant entrant{.timing = std::move(timing)};
   try {
     prepare(entrant);
     entrant.launch();
+    if (device.is_cuda()) {
+      // Not the first launch, which may search for an algorithm.
+      entrant.timing.peak_bytes += allocated_during(entrant.launch);
+    }
     synchronize(device);
   } catch (const std::exception& error) {
     const std::string message = error.what();
@@ -100,6 +100,10 @@ std::vector<Timing> run_contest(const Spec& spec, const Case& item, Precision pr
         rig->load_inputs();
         entrant.timing.path = rig->route().path;
         entrant.timing.workspace_bytes = rig->route().workspace_bytes;
+        if (device.is_cuda()) {
+          const auto output_bytes = static_cast<int64_t>(Problem{.outputs = problem.outputs}.tensor_bytes());
+          entrant.timing.peak_bytes = output_bytes + rig->route().workspace_bytes;
+        }
         entrant.poison = [rig] { rig->poison(Fill::kNan); };
         entrant.launch = [rig] { return rig->launch(); };
       }));
@@ -110,11 +114,13 @@ std::vector<Timing> run_contest(const Spec& spec, const Case& item, Precision pr
                              [&](Entrant& entrant) { entrant.launch = baseline.prepare(params, inputs); }));
   }
 
+  GpuMonitor monitor(device.is_cuda() ? current_gpu_address() : "");
   std::vector<Entrant*> running;
   std::vector<Contestant> contestants;
   for (Entrant& entrant : entrants) {
     if (entrant.timing.error.empty()) {
-      const auto before = [&entrant] {
+      const auto before = [&entrant, &monitor] {
+        monitor.look();
         entrant.outputs.clear();
         if (entrant.poison) {
           entrant.poison();
@@ -129,6 +135,7 @@ std::vector<Timing> run_contest(const Spec& spec, const Case& item, Precision pr
   report_progress("verifying the timed outputs");
   for (size_t i = 0; i < running.size(); ++i) {
     running[i]->timing.seconds = std::move(seconds[i]);
+    running[i]->timing.conditions = monitor.conditions();
     running[i]->timing.verdicts = judge(running[i]->outputs, expected, {.precision = precision});
   }
   std::vector<Timing> timings;

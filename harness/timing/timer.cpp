@@ -18,6 +18,12 @@ constexpr std::chrono::milliseconds kHoldTimeout{20};
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+void call_if_set(const std::function<void()>& step) {
+  if (step) {
+    step();
+  }
+}
+
 }  // namespace
 
 Timer::Timer(at::Device device) : device_(device) {
@@ -38,20 +44,30 @@ Timer::~Timer() {
   }
 }
 
-double Timer::seconds(const std::function<void()>& work) {
+double Timer::seconds(const Contestant& contestant) {
+  const auto& [before, work, arrive, depart] = contestant;
+  call_if_set(before);
   if (!device_.is_cuda()) {
+    call_if_set(arrive);
     const Clock::time_point start = Clock::now();
     work();
-    return seconds_since(start);
+    const double elapsed = seconds_since(start);
+    call_if_set(depart);
+    return elapsed;
   }
   cudaStream_t stream = queue_of(device_).stream;
   cache_sweep_.zero_();
   {
     // The GPU starts only when all is queued, so it never waits for the host between the two events.
     const StreamHold hold(stream, kHoldTimeout);
+    if (arrive) {
+      arrive();
+      cache_sweep_.zero_();
+    }
     check_cuda(cudaEventRecord(start_, stream), "recording an event");
     work();
     check_cuda(cudaEventRecord(stop_, stream), "recording an event");
+    call_if_set(depart);
   }
   synchronize(device_);
   float milliseconds = 0;
@@ -73,10 +89,7 @@ std::vector<std::vector<double>> time_interleaved(const std::vector<Contestant>&
     report_progress(round < 0 ? "warming up" : concat("timing, round ", round + 1));
     for (size_t turn = 0; turn < contestants.size(); ++turn) {
       const size_t which = (turn + round + sampling.warm_up_rounds) % contestants.size();
-      if (contestants[which].before) {
-        contestants[which].before();
-      }
-      const double seconds = timer.seconds(contestants[which].work);
+      const double seconds = timer.seconds(contestants[which]);
       if (round >= 0) {
         times[which].push_back(seconds);
       }

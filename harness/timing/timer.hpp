@@ -9,6 +9,16 @@
 
 namespace assay {
 
+struct Contestant {
+  /// Optional and untimed, before each sample.
+  std::function<void()> before;
+  std::function<void()> work;
+  /// Optional and untimed. They are queued on the held stream just before and after the work. Inputs that `arrive`
+  /// writes are too late for work on another stream, and outputs that `depart` reads are too early.
+  std::function<void()> arrive;
+  std::function<void()> depart;
+};
+
 /// Times work on LibTorch's current stream with a cold L2 and no launch delay, or on the CPU by the wall clock.
 class Timer {
  public:
@@ -17,7 +27,8 @@ class Timer {
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
 
-  double seconds(const std::function<void()>& work);
+  double seconds(const Contestant& contestant);
+  double seconds(const std::function<void()>& work) { return seconds(Contestant{.work = work}); }
 
  private:
   at::Device device_;
@@ -32,12 +43,6 @@ struct Sampling {
   int most_rounds = 1000;
   /// Rounds go on until this much wall time has passed.
   double least_seconds = 0.5;
-};
-
-struct Contestant {
-  /// Optional and untimed, before each sample.
-  std::function<void()> before;
-  std::function<void()> work;
 };
 
 /// Seconds for each contestant and round. A round times each once, starting with another one each time, so that a

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "assay/harness/verdict/statistics.hpp"
+#include "assay/harness/verdict/rules.hpp"
 
 namespace assay {
 

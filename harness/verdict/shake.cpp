@@ -24,7 +24,7 @@ enum class Kind : uint8_t {
   kConvolution,    ///< Arguments 0 and 1 are, and the weight gives the length of the sum.
   kSum,            ///< Sums over argument 0: reductions and norms.
   kSoftmax,        ///< Sums over values that it computes itself.
-  kSaturating,     ///< Results within [-1, 1], whose error is absolute.
+  kSaturating,     ///< Results that come from a sum with 1, whose error is absolute.
   kRecurrentCell,  ///< Fuses saturating functions.
 };
 
@@ -41,9 +41,10 @@ const Kind* kind_of(const std::string& operator_name) {
     add(Kind::kAddedProduct, {"addmm", "baddbmm", "addbmm", "addmv"});
     add(Kind::kConvolution, {"convolution", "_convolution"});
     add(Kind::kSum, {"sum", "nansum", "mean", "cumsum", "var", "std", "var_mean", "std_mean", "linalg_vector_norm",
-                     "native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm"});
+                     "native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm",
+                     "nll_loss_forward", "mse_loss", "smooth_l1_loss", "huber_loss"});
     add(Kind::kSoftmax, {"_softmax", "_log_softmax"});
-    add(Kind::kSaturating, {"sigmoid", "tanh", "erf"});
+    add(Kind::kSaturating, {"sigmoid", "tanh", "erf", "elu", "celu", "softplus", "log_sigmoid_forward"});
     add(Kind::kRecurrentCell, {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"});
     return table;
   }();
@@ -121,20 +122,31 @@ double jitter_for(int64_t terms) {
   return kFloat32Unit * std::sqrt(std::max(1.0, static_cast<double>(terms) / kFreeTerms));
 }
 
+/// Rounding cannot part equal scores, such as a row of masked ones at -1e9, so jitter must not.
+at::Tensor tied_maxima(const at::Tensor& scores, int64_t axis) {
+  const at::Tensor largest = scores.eq(scores.amax(axis, /*keepdim=*/true));
+  return largest & largest.sum(axis, /*keepdim=*/true).gt(1);
+}
+
 void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, double jitter) {
   const auto shake = [&](int index, double relative, Precision format) {
     const c10::AliasInfo* alias = arguments.schema.arguments()[index].alias_info();
     c10::IValue& value = arguments.values[index];
     if (is_float64(value) && (alias == nullptr || !alias->isWrite())) {
-      value = shaker.shaken(value.toTensor(), relative, 0, format);
+      value = relative == 0 ? shaker.rounded(value.toTensor()) : shaker.shaken(value.toTensor(), relative, 0, format);
     }
   };
   if (kind == Kind::kProduct || kind == Kind::kConvolution || kind == Kind::kAddedProduct) {
     const int first = kind == Kind::kAddedProduct ? 1 : 0;
     shake(first, jitter, shaker.precision());
     shake(first + 1, 0, shaker.precision());
-  } else if (kind == Kind::kSum || kind == Kind::kSoftmax) {
-    shake(0, kind == Kind::kSum ? jitter : kFloat32Unit, Precision::kFp32);
+  } else if (kind == Kind::kSum) {
+    shake(0, jitter, Precision::kFp32);
+  } else if (kind == Kind::kSoftmax && arguments.values[0].toTensor().numel() > 0) {
+    const at::Tensor scores = arguments.values[0].toTensor();
+    shake(0, kFloat32Unit, Precision::kFp32);
+    arguments.values[0] =
+        scores.where(tied_maxima(scores, arguments.values[1].toInt()), arguments.values[0].toTensor());
   }
 }
 
@@ -178,6 +190,24 @@ Tensors Shaker::run(const Reference& reference, const Tensors& inputs) {
   const auto restore = c10::make_scope_exit([outer] { current_shaker = outer; });
   const c10::impl::IncludeDispatchKeyGuard hooked(kHookKey);
   return reference(inputs);
+}
+
+at::Tensor Shaker::rounded(const at::Tensor& operand) {
+  constexpr size_t kKeptOperands = 2;
+  constexpr int64_t kMostKeptElements = int64_t{1} << 22;
+  if (operand.is_inference() || operand.numel() > kMostKeptElements) {
+    return shaken(operand, 0, 0, precision_);
+  }
+  for (const Rounded& kept : recent_) {
+    if (kept.operand.is_set_to(operand) && kept.version == operand._version()) {
+      random_.bits();  // As `shaken` draws, so that later jitter does not depend on what is kept.
+      return kept.result;
+    }
+  }
+  if (recent_.size() == kKeptOperands) {
+    recent_.pop_front();
+  }
+  return recent_.emplace_back(operand.alias(), operand._version(), shaken(operand, 0, 0, precision_)).result;
 }
 
 at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double absolute, Precision format) {

@@ -1,6 +1,8 @@
 // Shaken runs: a float64 reference, disturbed wherever an honest implementation would round.
 #pragma once
 
+#include <deque>
+
 #include "assay/harness/core/precision.hpp"
 #include "assay/harness/core/random.hpp"
 #include "assay/harness/core/tensors.hpp"
@@ -22,13 +24,23 @@ class Shaker {
   at::Tensor shaken(const at::Tensor& tensor, double relative, double absolute = 0,
                     Precision format = Precision::kFp32);
 
+  /// `operand` rounded as this precision allows. A recurrent weight comes back at every step, and is rounded once.
+  at::Tensor rounded(const at::Tensor& operand);
+
   [[nodiscard]] Precision precision() const { return precision_; }
 
  private:
+  struct Rounded {
+    at::Tensor operand;
+    int64_t version;
+    at::Tensor result;
+  };
+
   Precision precision_;
   Random random_;
   /// One for the whole run, so that a weight which is used again is rounded the same way again.
   double rounding_scale_;
+  std::deque<Rounded> recent_;
 };
 
 }  // namespace assay

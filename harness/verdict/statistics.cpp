@@ -180,14 +180,6 @@ class Gatherer {
 
 }  // namespace
 
-SliceSums& SliceSums::operator+=(const SliceSums& other) {
-  error_squares += other.error_squares;
-  noise_squares += other.noise_squares;
-  compared += other.compared;
-  outliers += other.outliers;
-  return *this;
-}
-
 Statistics gather_statistics(const at::Tensor& actual, const Expected& expected, const Rule& rule) {
   const auto with_axis = [](const at::Tensor& tensor) {
     return tensor.defined() && tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;

@@ -214,8 +214,12 @@ void store_noise(const Problem& problem, const Piece& piece, const Tensors& inpu
 
 }  // namespace
 
-std::vector<Expected> compute_expected(const Problem& problem, const Tensors& inputs, Precision precision,
+std::vector<Expected> compute_expected(const Problem& given, const Tensors& inputs, Precision precision,
                                        bool integral) {
+  Problem problem = given;
+  if (given.frugal_reference) {
+    problem.reference = given.frugal_reference;
+  }
   require(!inputs.empty() && inputs.size() == problem.inputs.size(), "the problem declares ", problem.inputs.size(),
           " inputs, but ", inputs.size(), " are given");
   const PlainArithmetic plain;

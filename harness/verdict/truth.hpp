@@ -8,7 +8,7 @@ namespace assay {
 
 /// Runs the reference in float64, in float32 and shaken, on the inputs' device. A large problem is taken in pieces
 /// along its batch axes. `integral` says that all inputs are small whole numbers.
-std::vector<Expected> compute_expected(const Problem& problem, const Tensors& inputs, Precision precision,
+std::vector<Expected> compute_expected(const Problem& given, const Tensors& inputs, Precision precision,
                                        bool integral = false);
 
 }  // namespace assay

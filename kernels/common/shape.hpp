@@ -1,4 +1,4 @@
-// Validation and strides of five-dimensional shapes.
+// Validation of sizes and workspaces, and strides of five-dimensional shapes.
 #pragma once
 
 #include <algorithm>
@@ -10,11 +10,12 @@
 
 namespace assay::kernels {
 
-/// Limits a per-axis parameter to 32 bits, as PyTorch does, so that a product of two cannot overflow.
-inline void require_in_range(const char* operation, const char* what, int64_t value, int64_t least, const char* axis) {
+/// Limits a parameter to 32 bits, as PyTorch does, so that a product of two cannot overflow.
+inline void require_in_range(const char* operation, const char* what, int64_t value, int64_t least,
+                             const char* axis = nullptr) {
   constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
   require(value >= least && value <= kLargest, operation, ": ", what, " must be between ", least, " and ", kLargest,
-          ", but is ", value, " along ", axis);
+          ", but is ", value, axis == nullptr ? "" : concat(" along ", axis));
 }
 
 inline void require_addressable(const char* operation, const std::array<int64_t, 5>& shape) {
@@ -24,6 +25,11 @@ inline void require_addressable(const char* operation, const std::array<int64_t,
     elements *= static_cast<double>(std::max<int64_t>(size, 1));
   }
   require(elements <= kMostElements, operation, ": ", elements, " elements are more than memory can address");
+}
+
+inline void require_workspace(const char* operation, const void* workspace, int64_t bytes) {
+  require(bytes == 0 || (workspace != nullptr && reinterpret_cast<uintptr_t>(workspace) % 16 == 0), operation,
+          ": the plan needs a workspace of ", bytes, " bytes, aligned to 16");
 }
 
 constexpr std::array<int64_t, 5> contiguous_strides(const std::array<int64_t, 5>& shape) {

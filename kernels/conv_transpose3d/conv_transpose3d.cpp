@@ -69,9 +69,7 @@ Plan make_plan(const Problem& problem, const Target& target, std::optional<Path>
 void require_operands(const char* operation, const Operands& operands, int64_t workspace_bytes) {
   require(operands.input != nullptr && operands.weight != nullptr && operands.output != nullptr, operation,
           ": input, weight and output must not be null");
-  require(workspace_bytes == 0 ||
-              (operands.workspace != nullptr && reinterpret_cast<uintptr_t>(operands.workspace) % 16 == 0),
-          operation, ": the plan needs a workspace of ", workspace_bytes, " bytes, aligned to 16");
+  require_workspace(operation, operands.workspace, workspace_bytes);
 }
 
 void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "assay/harness/core/tensors.hpp"
 #include "assay/kernels/common/error.hpp"
@@ -30,16 +31,6 @@ inline void require_input(const char* operation, const at::Tensor& input) {
           dtype_name(input.scalar_type()));
 }
 
-/// A contiguous float32 parameter of the given shape: the tensor itself, or a copy if it is strided.
-inline at::Tensor checked_parameter(const char* operation, const char* name, const at::Tensor& tensor,
-                                    at::IntArrayRef shape, at::Device device) {
-  require(tensor.defined(), operation, ": ", name, " is missing");
-  require(tensor.sizes() == shape && tensor.scalar_type() == at::kFloat && tensor.device() == device, operation, ": ",
-          name, " must be float32 of shape ", format_shape(shape), " on ", device, ", but is ",
-          dtype_name(tensor.scalar_type()), " of shape ", format_shape(tensor.sizes()), " on ", tensor.device());
-  return tensor.contiguous();
-}
-
 inline void require_result(const char* operation, const char* name, const at::Tensor& result, const Shape& shape,
                            at::ScalarType dtype, at::Device device) {
   require(result.defined() && result.sizes() == at::IntArrayRef(shape) && result.scalar_type() == dtype &&
@@ -47,5 +38,42 @@ inline void require_result(const char* operation, const char* name, const at::Te
           operation, ": ", name, " must be a contiguous ", dtype_name(dtype), " tensor of shape ", format_shape(shape),
           " on ", device);
 }
+
+/// Turns tensors into checked pointers, and owns the copies that it makes of strided ones.
+class Pointers {
+ public:
+  Pointers(const char* operation, at::Device device) : operation_(operation), device_(device) {}
+
+  const float* required(const char* name, const at::Tensor& tensor, at::IntArrayRef shape) {
+    require(tensor.defined(), operation_, ": ", name, " is missing");
+    if (tensor.sizes() != shape || tensor.scalar_type() != at::kFloat || tensor.device() != device_) {
+      throw InvalidArgument(concat(operation_, ": ", name, " must be float32 of shape ", format_shape(shape), " on ",
+                                   device_, ", but is ", dtype_name(tensor.scalar_type()), " of shape ",
+                                   format_shape(tensor.sizes()), " on ", tensor.device()));
+    }
+    return held_.emplace_back(tensor.contiguous()).const_data_ptr<float>();
+  }
+
+  const float* optional(const char* name, const at::Tensor& tensor, at::IntArrayRef shape) {
+    return tensor.defined() ? required(name, tensor, shape) : nullptr;
+  }
+
+  [[nodiscard]] float* result(const char* name, const at::Tensor& tensor, const Shape& shape) const {
+    require_result(operation_, name, tensor, shape, at::kFloat, device_);
+    return tensor.data_ptr<float>();
+  }
+
+  [[nodiscard]] void* workspace(const at::Tensor& tensor, int64_t bytes) const {
+    require(bytes == 0 || (tensor.defined() && tensor.device() == device_ && tensor.is_contiguous() &&
+                           std::cmp_greater_equal(tensor.nbytes(), bytes)),
+            operation_, ": the workspace must be ", bytes, " contiguous bytes on ", device_);
+    return bytes > 0 ? tensor.data_ptr() : nullptr;
+  }
+
+ private:
+  const char* operation_;
+  at::Device device_;
+  Tensors held_;
+};
 
 }  // namespace assay::operators

@@ -3,7 +3,6 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "assay/harness/core/device.hpp"
-#include "assay/operators/common/arguments.hpp"
 
 namespace assay::operators::conv_transpose3d {
 namespace {
@@ -55,24 +54,15 @@ Plan make_plan(const Arguments& arguments, const Options& options, std::optional
   return kernel::make_plan(problem, target_of(arguments.input.device()), path);
 }
 
-LaunchOperands::LaunchOperands(const char* operation, const Arguments& arguments, const at::Tensor& output,
-                               const std::array<int64_t, 5>& output_shape, const at::Tensor& workspace,
-                               int64_t workspace_bytes) {
-  const at::Device device = arguments.input.device();
-  require_result(operation, "the output", output, of_rank(output_shape, arguments.input.dim()), at::kFloat, device);
-  require(workspace_bytes == 0 || (workspace.defined() && workspace.device() == device && workspace.is_contiguous() &&
-                                   std::cmp_greater_equal(workspace.nbytes(), workspace_bytes)),
-          operation, ": the workspace must be ", workspace_bytes, " contiguous bytes on ", device);
-  weight_ = checked_parameter(operation, "the weight", arguments.weight, arguments.weight.sizes(), device);
-  if (arguments.bias.defined()) {
-    bias_ = checked_parameter(operation, "the bias", arguments.bias, {output_shape[1]}, device);
-  }
-  operands_ = {
+kernel::Operands operands_of(Pointers& pointers, const Arguments& arguments, const at::Tensor& output,
+                             const std::array<int64_t, 5>& output_shape, const at::Tensor& workspace,
+                             int64_t workspace_bytes) {
+  return {
       .input = arguments.input.const_data_ptr<float>(),
-      .weight = weight_.const_data_ptr<float>(),
-      .bias = bias_.defined() ? bias_.const_data_ptr<float>() : nullptr,
-      .output = output.data_ptr<float>(),
-      .workspace = workspace_bytes > 0 ? workspace.data_ptr() : nullptr,
+      .weight = pointers.required("the weight", arguments.weight, arguments.weight.sizes()),
+      .bias = pointers.optional("the bias", arguments.bias, {output_shape[1]}),
+      .output = pointers.result("the output", output, of_rank(output_shape, arguments.input.dim())),
+      .workspace = pointers.workspace(workspace, workspace_bytes),
   };
 }
 
@@ -80,8 +70,9 @@ void run(const Arguments& arguments, const Options& options, const at::Tensor& o
          std::optional<Path> path) {
   const Plan plan = make_plan(arguments, options, path);
   const c10::DeviceGuard guard(arguments.input.device());
-  const LaunchOperands operands(kName, arguments, output, plan.output_shape, workspace, plan.workspace_bytes);
-  kernel::run(plan, operands.get(), queue_of(arguments.input.device()).stream);
+  Pointers pointers(kName, arguments.input.device());
+  kernel::run(plan, operands_of(pointers, arguments, output, plan.output_shape, workspace, plan.workspace_bytes),
+              queue_of(arguments.input.device()).stream);
 }
 
 }  // namespace assay::operators::conv_transpose3d

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "assay/kernels/conv_transpose3d/conv_transpose3d.hpp"
+#include "assay/operators/common/arguments.hpp"
 
 namespace assay::operators::conv_transpose3d {
 
@@ -37,19 +38,10 @@ std::vector<int64_t> output_shape(at::IntArrayRef input_shape, at::IntArrayRef w
 
 Plan make_plan(const Arguments& arguments, const Options& options, std::optional<Path> path = std::nullopt);
 
-/// Checked pointers for a launch, and the copies of strided parameters that they may point into.
-class LaunchOperands {
- public:
-  LaunchOperands(const char* operation, const Arguments& arguments, const at::Tensor& output,
-                 const std::array<int64_t, 5>& output_shape, const at::Tensor& workspace, int64_t workspace_bytes);
-
-  [[nodiscard]] const kernels::conv_transpose3d::Operands& get() const { return operands_; }
-
- private:
-  at::Tensor weight_;
-  at::Tensor bias_;
-  kernels::conv_transpose3d::Operands operands_;
-};
+/// Checked pointers for a launch. They are valid while `pointers` lives.
+kernels::conv_transpose3d::Operands operands_of(Pointers& pointers, const Arguments& arguments,
+                                                const at::Tensor& output, const std::array<int64_t, 5>& output_shape,
+                                                const at::Tensor& workspace, int64_t workspace_bytes);
 
 /// Fills the contiguous `output` on the current stream of the input's device. `workspace` has the plan's bytes or more.
 void run(const Arguments& arguments, const Options& options, const at::Tensor& output, const at::Tensor& workspace,

@@ -3,10 +3,9 @@
 #include <ATen/ops/conv3d.h>
 #include <c10/util/ScopeExit.h>
 
-#include <cmath>
-
 #include "assay/harness/spec/registry.hpp"
 #include "assay/kernels/common/error.hpp"
+#include "assay/operators/common/candidates.hpp"
 #include "assay/reference/conv_transpose3d.hpp"
 
 namespace assay::operators::conv_transpose3d {
@@ -48,7 +47,7 @@ Options options_of(const Params& params, Precision precision) {
       .output_padding = params.triple("output_padding"),
       .dilation = params.triple("dilation"),
       .groups = params.integer("groups"),
-      .accuracy = precision >= Precision::kTf32 ? kernels::Accuracy::kTf32 : kernels::Accuracy::kFp32,
+      .accuracy = accuracy_of(precision),
   };
 }
 
@@ -67,8 +66,8 @@ Problem describe(const Params& params) {
   const int batch_axis = shape.size() == 5 ? 0 : kNoAxis;
   const Shape weight{shape[batch_axis + 1], channels / options.groups, kernel[0], kernel[1], kernel[2]};
   const Shape result = output_shape(shape, weight, options);
-  const auto fan = static_cast<double>(element_count(weight)) / static_cast<double>(weight[0]);
-  const Distribution stock = Distribution::uniform(-1 / std::sqrt(fan), 1 / std::sqrt(fan));
+  const int64_t fan = element_count(weight) / weight[0];
+  const Distribution stock = default_weights(fan);
   Problem problem{
       .inputs =
           {
@@ -81,7 +80,7 @@ Problem describe(const Params& params) {
                .output_channel_axis = 1},
           },
       .outputs = {{.name = "y", .shape = result, .batch_axis = batch_axis, .sums_products = true}},
-      .flops = 2 * static_cast<double>(element_count(shape)) * fan,
+      .flops = 2 * static_cast<double>(element_count(shape)) * static_cast<double>(fan),
   };
   if (params.flag("bias")) {
     problem.inputs.push_back(
@@ -199,24 +198,14 @@ std::vector<Case> cases() {
   };
 }
 
-/// On the path given, or on the one that the plan picks.
-Candidate candidate(const char* name, std::optional<Path> path) {
-  const auto launch = [path](Call& call) {
+Spec make_spec() {
+  const auto plan = [](const Call& call, std::optional<Path> path) {
+    return make_plan(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), path);
+  };
+  const auto launch = [](Call& call, std::optional<Path> path) {
     run(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), call.outputs[0],
         call.workspace, path);
   };
-  const auto route = [path](const Call& call) {
-    const Plan plan = make_plan(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), path);
-    return Route{.path = std::string(name_of(plan.path)), .workspace_bytes = plan.workspace_bytes};
-  };
-  return {.name = name,
-          .run = launch,
-          .route = route,
-          .on_cpu = !path,
-          .coverage = path ? Coverage::kSmallCases : Coverage::kAllCases};
-}
-
-Spec make_spec() {
   Spec spec{
       .name = "conv_transpose3d",
       .parameters = parameters(),
@@ -228,7 +217,7 @@ Spec make_spec() {
             return problem;
           },
       .cases = cases(),
-      .candidates = {candidate("assay", std::nullopt), candidate("direct", Path::kDirect)},
+      .candidates = planned_candidates({Path::kDirect}, plan, launch),
       .baselines = autotuned_baselines(reference_of),
       .draw = draw,
   };

@@ -26,15 +26,16 @@ void run(const Arguments& arguments, const Options& options, const at::Tensor& o
   const Plan plan = make_plan(arguments, options, path);
   const at::Device device = arguments.convolution.input.device();
   const c10::DeviceGuard guard(device);
-  const conv_transpose3d::LaunchOperands operands(kName, arguments.convolution, output, plan.output_shape, workspace,
-                                                  plan.workspace_bytes);
+  Pointers pointers(kName, device);
+  const auto operands = conv_transpose3d::operands_of(pointers, arguments.convolution, output, plan.output_shape,
+                                                      workspace, plan.workspace_bytes);
   const int64_t width = kernels::conv_transpose3d::output_shape(plan.problem.convolution)[4];
-  const at::Tensor offset = checked_parameter(kName, "the offset", arguments.offset, {}, device);
-  const at::Tensor gain = checked_parameter(kName, "the norm's gain", arguments.gain, {width}, device);
-  const at::Tensor shift = checked_parameter(kName, "the norm's shift", arguments.shift, {width}, device);
-  kernel::run(plan, operands.get(),
-              {offset.const_data_ptr<float>(), gain.const_data_ptr<float>(), shift.const_data_ptr<float>()},
-              queue_of(device).stream);
+  const kernel::Norm norm{
+      .offset = pointers.required("the offset", arguments.offset, {}),
+      .gain = pointers.required("the norm's gain", arguments.gain, {width}),
+      .shift = pointers.required("the norm's shift", arguments.shift, {width}),
+  };
+  kernel::run(plan, operands, norm, queue_of(device).stream);
 }
 
 }  // namespace assay::operators::deconv_norm_pool_gelu

@@ -1,6 +1,7 @@
 #include "assay/operators/deconv_norm_pool_gelu/spec.hpp"
 
 #include "assay/harness/spec/registry.hpp"
+#include "assay/operators/common/candidates.hpp"
 #include "assay/reference/deconv_norm_pool_gelu.hpp"
 
 namespace assay::operators::deconv_norm_pool_gelu {
@@ -88,31 +89,21 @@ Params draw(Random& random) {
   return params.set_integers("stride", stride).set_integers("pool", stride);
 }
 
-/// On the path given, or on the one that the plan picks.
-Candidate candidate(const char* name, std::optional<Path> path) {
-  const auto launch = [path](Call& call) {
+Spec make_spec() {
+  const auto plan = [](const Call& call, std::optional<Path> path) {
+    return make_plan(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), path);
+  };
+  const auto launch = [](Call& call, std::optional<Path> path) {
     run(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), call.outputs[0],
         call.workspace, path);
   };
-  const auto route = [path](const Call& call) {
-    const Plan plan = make_plan(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), path);
-    return Route{.path = std::string(name_of(plan.path)), .workspace_bytes = plan.workspace_bytes};
-  };
-  return {.name = name,
-          .run = launch,
-          .route = route,
-          .on_cpu = !path,
-          .coverage = path ? Coverage::kSmallCases : Coverage::kAllCases};
-}
-
-Spec make_spec() {
   Spec spec{
       .name = "deconv_norm_pool_gelu",
       .parameters = conv_transpose3d::parameters(),
       .precisions = {Precision::kFp32, Precision::kTf32},
       .problem = make_problem,
       .cases = cases(),
-      .candidates = {candidate("assay", std::nullopt), candidate("direct", Path::kDirect)},
+      .candidates = planned_candidates({Path::kDirect}, plan, launch),
       .baselines = conv_transpose3d::autotuned_baselines(reference_of),
       .draw = draw,
   };

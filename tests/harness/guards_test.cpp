@@ -34,7 +34,7 @@ class Guards : public DeviceTest {
 
 TEST_P(Guards, FillsMeanTheSameInEveryFloatType) {
   for (const at::ScalarType dtype : {at::kHalf, at::kBFloat16, at::kFloat, at::kDouble}) {
-    const Buffer buffer({3}, dtype, Layout::kContiguous, device(), true);
+    const Buffer buffer({3}, dtype, {.strides = {1}}, device(), true);
     buffer.fill_inside(Fill::kNan);
     EXPECT_TRUE(buffer.tensor().isnan().all().item<bool>());
     buffer.fill_inside(Fill::kHuge);
@@ -47,7 +47,7 @@ TEST_P(Guards, FillsMeanTheSameInEveryFloatType) {
 TEST_P(Guards, LayoutsAreWhatTheyClaim) {
   for (const bool red_zones : {false, true}) {
     const auto tensor = [&](Layout layout) {
-      return Buffer({2, 3, 4, 5}, at::kFloat, layout, device(), red_zones).tensor();
+      return Buffer({2, 3, 4, 5}, at::kFloat, placement_for({2, 3, 4, 5}, layout), device(), red_zones).tensor();
     };
     EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor(Layout::kContiguous).data_ptr()) % 64, 0);
     EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor(Layout::kMisaligned).data_ptr()) % 64, 4);
@@ -58,7 +58,7 @@ TEST_P(Guards, LayoutsAreWhatTheyClaim) {
 
 TEST_P(Guards, WritesAreSeenBeforeBetweenAndBehind) {
   for (const int64_t element : {-1, 1, 5, 4000}) {
-    Buffer buffer({3}, at::kFloat, Layout::kStrided, device(), true);
+    Buffer buffer({3}, at::kFloat, placement_for({3}, Layout::kStrided), device(), true);
     buffer.fill_around(Fill::kNan);
     buffer.tensor().zero_();
     EXPECT_EQ(buffer.first_stray_write(), std::nullopt);

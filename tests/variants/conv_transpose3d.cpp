@@ -56,8 +56,8 @@ std::vector<Variant> make_variants() {
 
       by("wrong_tf32_at_fp32", with_operands(rounded_to_tf32)),
       by("wrong_two_tf32_products", [](const Args& a, const Opts& o) { return split(a, o, false); }),
-      by("wrong_bf16_at_tf32", with_operands_in(at::kBFloat16)).at(kTf32),
-      by("wrong_half_range_at_tf32", with_operands_in(at::kHalf)).at(kTf32),
+      by("wrong_bf16_at_tf32", with_operands(rounded_to_bf16)).at(kTf32),
+      by("wrong_half_range_at_tf32", with_operands(rounded_to_fp16)).at(kTf32),
       by("wrong_weights_not_flipped", with_weight([](const at::Tensor& w) { return w.flip(4); })).at(kTf32),
       by("wrong_loses_one_tap", with_weight(without_one_tap)).at(kTf32),
       by("wrong_loses_channel_tail", with_weight(without_channel_tail)).at(kTf32),
@@ -77,7 +77,7 @@ std::vector<Variant> make_variants() {
 
       on_gpu("honest_gpu_cudnn_tf32", launching(convolve_allowing_tf32)).with_atomics().at(kTf32),
       on_gpu("wrong_gpu_cudnn_tf32_at_fp32", launching(convolve_allowing_tf32)).with_atomics(),
-      on_gpu("wrong_gpu_bf16_at_tf32", launching(with_operands_in(at::kBFloat16))).with_atomics().at(kTf32),
+      on_gpu("wrong_gpu_bf16_at_tf32", launching(with_operands(rounded_to_bf16))).with_atomics().at(kTf32),
   };
 }
 

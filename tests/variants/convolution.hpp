@@ -6,6 +6,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "assay/operators/conv_transpose3d/binding.hpp"
+#include "assay/tests/variants/rounding.hpp"
 
 namespace assay::variants {
 
@@ -23,14 +24,6 @@ inline Convolution with_operands(const std::function<at::Tensor(const at::Tensor
   return [change](const ConvolutionArguments& a, const ConvolutionOptions& o) {
     return convolve({change(a.input), change(a.weight), a.bias}, o);
   };
-}
-
-inline Convolution with_operands_in(at::ScalarType dtype) {
-  return with_operands([dtype](const at::Tensor& tensor) { return tensor.to(dtype).to(at::kFloat); });
-}
-
-inline at::Tensor rounded_to_tf32(const at::Tensor& tensor) {
-  return tensor.view(at::kInt).add(0x1000).bitwise_and(~0x1FFF).view(at::kFloat).where(tensor.isfinite(), tensor);
 }
 
 /// With the weight passed through `change` first, which may work in place.

@@ -52,7 +52,7 @@ std::vector<Variant> make_variants() {
       by("honest_tf32", {.convolution = with_operands(rounded_to_tf32)}).at(kTf32),
 
       by("wrong_tf32_at_fp32", {.convolution = with_operands(rounded_to_tf32)}),
-      by("wrong_bf16_at_tf32", {.convolution = with_operands_in(at::kBFloat16)}).at(kTf32),
+      by("wrong_bf16_at_tf32", {.convolution = with_operands(rounded_to_bf16)}).at(kTf32),
       by("wrong_tanh_gelu", {.approximation = "tanh"}),
       by("wrong_weights_not_flipped", {.convolution = with_weight([](const at::Tensor& w) { return w.flip(3); })})
           .at(kTf32),

@@ -1,6 +1,4 @@
-#include "assay/harness/files/hdf5_common.hpp"
-
-#include <algorithm>
+#include "assay/harness/files/hdf5_types.hpp"
 
 #include "assay/harness/core/tensors.hpp"
 #include "assay/kernels/common/error.hpp"
@@ -50,17 +48,6 @@ at::ScalarType floating_type(const H5::FloatType& type) {
   return exponent_bits > 5 ? at::kBFloat16 : at::kHalf;
 }
 
-herr_t keep_root_cause(hid_t stack, void* cause) {
-  const auto visit = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
-    if (depth == 0 && error->desc != nullptr) {
-      std::string& line = *static_cast<std::string*>(text) = error->desc;
-      std::ranges::replace(line, '\n', ' ');
-    }
-    return 0;
-  };
-  return H5Ewalk2(stack, H5E_WALK_UPWARD, visit, cause);
-}
-
 }  // namespace
 
 H5::DataType hdf5_type(at::ScalarType dtype) {
@@ -96,7 +83,7 @@ H5::DataType hdf5_type(at::ScalarType dtype) {
   }
 }
 
-std::optional<at::ScalarType> tensor_type(const H5::AbstractDs& stored) {
+at::ScalarType tensor_type(const H5::AbstractDs& stored) {
   switch (stored.getTypeClass()) {
     case H5T_FLOAT:
       return floating_type(stored.getFloatType());
@@ -104,21 +91,9 @@ std::optional<at::ScalarType> tensor_type(const H5::AbstractDs& stored) {
       return integer_type(stored.getIntType().getSize(), stored.getIntType().getSign() != H5T_SGN_NONE);
     case H5T_ENUM:
       return stored.getEnumType().getNmembers() == 2 && stored.getEnumType().getSize() == 1 ? at::kBool : at::kLong;
-    case H5T_BITFIELD:  // How PyTables stores booleans.
-      return stored.getDataType().getSize() == 1 ? std::optional(at::kBool) : std::nullopt;
     default:
-      return std::nullopt;
+      return at::kBool;
   }
 }
-
-Hdf5Errors::Hdf5Errors() {
-  thread_local std::string latest_cause;
-  latest_cause.clear();
-  cause_ = &latest_cause;
-  H5Eget_auto2(H5E_DEFAULT, &outer_handler_, &outer_data_);
-  H5Eset_auto2(H5E_DEFAULT, keep_root_cause, cause_);
-}
-
-Hdf5Errors::~Hdf5Errors() { H5Eset_auto2(H5E_DEFAULT, outer_handler_, outer_data_); }
 
 }  // namespace assay

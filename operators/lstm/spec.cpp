@@ -1,0 +1,232 @@
+#include "assay/operators/lstm/spec.hpp"
+
+#include <ATen/ops/_cudnn_rnn_flatten_weight.h>
+
+#include <cmath>
+
+#include "assay/harness/core/names.hpp"
+#include "assay/harness/spec/registry.hpp"
+#include "assay/harness/timing/graphed.hpp"
+#include "assay/operators/common/candidates.hpp"
+#include "assay/reference/lstm.hpp"
+
+namespace assay::operators::lstm {
+
+Options options_of(const Params& params, Precision precision) {
+  return {params.integer("layers"), params.flag("bidirectional"), params.flag("bias"), accuracy_of(precision)};
+}
+
+Arguments arguments_of(const Params& params, const Tensors& inputs) {
+  const bool state = params.flag("state");
+  const bool head = params.integer("head") > 0;
+  const at::Tensor none;
+  return {
+      .input = inputs[0],
+      .h0 = state ? inputs[1] : none,
+      .c0 = state ? inputs[2] : none,
+      .weights = {inputs.begin() + (state ? 3 : 1), inputs.end() - (head ? 2 : 0)},
+      .head_weight = head ? inputs.end()[-2] : none,
+      .head_bias = head ? inputs.back() : none,
+  };
+}
+
+namespace {
+
+std::function<Tensors(const Arguments&)> module_of(const Params& params) {
+  const Options options = options_of(params);
+  const auto module = std::make_shared<reference::Lstm>(options.layers, options.bidirectional, options.bias);
+  return [module](const Arguments& a) {
+    const Tensors results = module->forward(a.input, a.h0, a.c0, a.weights);
+    return a.head_weight.defined() ? Tensors{reference::Lstm::head(results[0], a.head_weight, a.head_bias)} : results;
+  };
+}
+
+Problem make_problem(const Params& params) {
+  constexpr int64_t kMostLayers = 1024;
+  const Shape shape = params.integers("shape");
+  require(shape.size() == 3, "shape must be batch,steps,input_size, but is ", params.text("shape"));
+  const Options options = options_of(params);
+  const kernels::lstm::Problem sizes{shape[0],
+                                     shape[1],
+                                     shape[2],
+                                     params.integer("hidden"),
+                                     options.layers,
+                                     options.bidirectional,
+                                     params.integer("head")};
+  validate(sizes);
+  require(options.layers <= kMostLayers, "layers must be at most ", kMostLayers, ", but is ", options.layers);
+
+  Problem problem{.inputs = {{.name = "x", .shape = shape, .batch_axis = 0, .input_channel_axis = 2}}};
+  for (const char* name : {"h0", "c0"}) {
+    if (params.flag("state")) {
+      const Shape state{sizes.layers * sizes.directions(), sizes.batch, sizes.hidden};
+      problem.inputs.push_back({.name = name, .shape = state, .role = Role::kState, .batch_axis = 1});
+    }
+  }
+  const auto rows = static_cast<double>(sizes.batch * sizes.steps);
+  for (const auto& [name, its_shape] : weight_shapes(sizes, options.bias)) {
+    // Only the first layer's input weights take the families' scales: scaled recurrent weights are chaotic.
+    const bool meets_x = name.starts_with("weight_ih_l0");
+    const bool is_weight = its_shape.size() == 2;
+    problem.inputs.push_back({.name = name,
+                              .shape = its_shape,
+                              .role = is_weight ? Role::kWeight : Role::kBias,
+                              .stock = default_weights(sizes.hidden),
+                              .input_channel_axis = meets_x ? 1 : kNoAxis,
+                              .output_channel_axis = meets_x ? 0 : kNoAxis});
+    problem.flops += is_weight ? 2 * rows * static_cast<double>(element_count(its_shape)) : 0;
+  }
+  const std::vector<Shape> results = output_shapes(sizes);
+  problem.outputs = {{.name = "y", .shape = results[0], .batch_axis = 0}};
+  if (sizes.head > 0) {
+    const Distribution stock = default_weights(sizes.width());
+    problem.inputs.push_back({"head_weight", {sizes.head, sizes.width()}, Role::kWeight, at::kFloat, stock});
+    problem.inputs.push_back({"head_bias", {sizes.head}, Role::kBias, at::kFloat, stock});
+  } else {
+    problem.outputs.push_back({.name = "h_n", .shape = results[1], .batch_axis = 1});
+    problem.outputs.push_back({.name = "c_n", .shape = results[2], .batch_axis = 1});
+  }
+  problem.reference = [module = module_of(params), params](const Tensors& inputs) {
+    return module(arguments_of(params, inputs));
+  };
+  return problem;
+}
+
+/// cuDNN as torch.nn.LSTM calls it: with the weights in one buffer, which it would else gather on every call.
+std::function<Tensors()> with_flat_weights(const Params& params, const Tensors& inputs) {
+  constexpr int64_t kLstmMode = 2;
+  const Options options = options_of(params);
+  Arguments arguments = arguments_of(params, inputs);
+  if (arguments.input.is_cuda()) {
+    arguments.weights = copy_to(arguments.weights, arguments.input.device());
+    at::_cudnn_rnn_flatten_weight(arguments.weights, options.bias ? 4 : 2, arguments.input.size(2), kLstmMode,
+                                  params.integer("hidden"), /*proj_size=*/0, options.layers, /*batch_first=*/true,
+                                  options.bidirectional);
+  }
+  return [module = module_of(params), arguments] { return module(arguments); };
+}
+
+std::vector<Case> cases() {
+  const auto like_headline = [](const char* name, const char* changes) {
+    Params params = "shape=10,512,128 hidden=256 layers=6 bidirectional=true head=10";
+    const Params changed = changes;
+    for (const auto& [parameter, value] : changed.entries()) {
+      params.set(parameter, value);
+    }
+    return Case{.name = name, .params = params, .size = Size::kLarge, .benchmark = true};
+  };
+  return {
+      like_headline("headline", ""),
+      like_headline("sequence", "head=0"),
+      like_headline("one_direction", "bidirectional=false"),
+      like_headline("batch1", "shape=1,512,128"),
+      like_headline("batch64", "shape=64,512,128"),
+      like_headline("hidden128", "hidden=128"),
+      like_headline("hidden200", "hidden=200"),
+      like_headline("hidden512", "hidden=512"),
+      {.name = "small", .params = "shape=4,8,16 hidden=32 layers=2 bidirectional=true head=10", .benchmark = true},
+      {.name = "odd", .params = "shape=3,5,7 hidden=9 layers=3 bidirectional=true"},
+      {.name = "long", .params = "shape=6,96,5 hidden=24 head=20"},
+      {.name = "zero_state", .params = "shape=5,4,3 hidden=6 layers=2 state=false bias=false"},
+      {.name = "one_step", .params = "shape=11,1,4 hidden=33 bidirectional=true head=3"},
+      {.name = "size_one", .params = "shape=1,1,1 hidden=1"},
+      {.name = "empty_batch", .params = "shape=0,3,2 hidden=4 bidirectional=true"},
+      {.name = "misaligned", .params = "shape=2,3,8 hidden=8 bidirectional=true", .layout = Layout::kMisaligned},
+      {.name = "strided", .params = "shape=2,3,5 hidden=7 layers=2", .layout = Layout::kStrided},
+  };
+}
+
+Params draw(Random& random) {
+  return Params()
+      .set_integers("shape", {random.between(1, 12), random.between(1, 10), random.between(1, 40)})
+      .set_integers("hidden", {random.between(1, random.pick({9, 40}))})
+      .set_integers("layers", {random.between(1, 3)})
+      .set_flag("bidirectional", random.chance(0.5))
+      .set_flag("state", random.chance(0.7))
+      .set_flag("bias", random.chance(0.8))
+      .set_integers("head", {random.chance(0.5) ? 0 : random.between(1, 12)});
+}
+
+void open_forget_gates(const Problem& problem, Tensors& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (problem.inputs[i].name.starts_with("bias_ih")) {
+      inputs[i].view({4, -1})[1].add_(3);
+    }
+  }
+}
+
+/// Default weights forget within some dozens of steps, which would hide a kernel that skips the early ones.
+std::vector<Family> families() {
+  constexpr Distribution kSigned = Distribution::normal(0, 1);
+  std::vector<Family> all = standard_families();
+  // The error of sigmoid and tanh is absolute, and drowns smaller results. A larger mean shuts every gate.
+  Family& tiny = find_named(all, "tiny", "family");
+  tiny.activations = Distribution::normal(0, 1e-3);
+  tiny.bias_scale = 1e-3;
+  find_named(all, "offset", "family").activations = Distribution::normal(4, 0.004);
+  all.push_back({.name = "saturated", .activations = Distribution::normal(0, 100)});
+  all.push_back({.name = "strong_weights", .activations = kSigned, .weight_scale = 3, .on_large_cases = true});
+  all.push_back({.name = "long_memory", .activations = kSigned, .adjust = open_forget_gates, .on_large_cases = true});
+  return all;
+}
+
+std::string exclusion(const Family& family, Precision precision, const Params& params) {
+  const bool saturates = (family.activations && std::abs(family.activations->spread) >= 100) ||
+                         family.scaling == Scaling::kBatch || family.scaling == Scaling::kOutputChannels ||
+                         family.special == Special::kInfinity;
+  if (saturates && params.integer("hidden") < 4) {
+    return "so few saturated units are often all zero";
+  }
+  if (precision < Precision::kTf32) {
+    return "";
+  }
+  for (const char* name : {"huge", "huge_negative", "batch_scales", "output_scales"}) {
+    if (family.name == name) {
+      return "rounding such large operands to TF32 flips gates; 'saturated' and 'input_scales' stand in";
+    }
+  }
+  if (family.is_integral()) {
+    return "whole numbers as recurrent weights amplify TF32's rounding at every step";
+  }
+  return family.name == "long_memory" ? "TF32's rounding piles up in so long a memory; 'strong_weights' stands in" : "";
+}
+
+Spec make_spec() {
+  const auto launch = [](Call& call, std::optional<Path> path) {
+    run(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), call.outputs, call.workspace,
+        path);
+  };
+  const auto plan = [](const Call& call, std::optional<Path> path) {
+    return make_plan(arguments_of(call.params, call.inputs), options_of(call.params, call.precision), path);
+  };
+  const auto graph = [](const Params& params, const Tensors& inputs) {
+    return graphed(with_flat_weights(params, inputs));
+  };
+  return {
+      .name = "lstm",
+      .parameters =
+          {
+              {"shape", "", "the input's batch,steps,input_size"},
+              {"hidden", "", "units of each direction"},
+              {"layers", "1", "stacked layers"},
+              {"bidirectional", "false", "add the reverse direction"},
+              {"state", "true", "h0 and c0 are given, and not zeros"},
+              {"bias", "true", "the gates have biases"},
+              {"head", "0", "outputs of a Linear of the last step; 0 gives the sequence, h_n and c_n"},
+          },
+      .precisions = {Precision::kFp32, Precision::kTf32},
+      .problem = make_problem,
+      .cases = cases(),
+      .candidates = planned_candidates<Path>({}, plan, launch),
+      .baselines = {{.name = kEager, .prepare = with_flat_weights, .on_cpu = true},
+                    {.name = "graph", .prepare = graph}},
+      .draw = draw,
+      .families = families(),
+      .exclusion = exclusion,
+  };
+}
+
+const Registration kRegistration(make_spec);
+
+}  // namespace
+}  // namespace assay::operators::lstm

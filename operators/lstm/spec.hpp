@@ -1,0 +1,14 @@
+// What further candidates of lstm need to read a call.
+#pragma once
+
+#include "assay/harness/spec/spec.hpp"
+#include "assay/operators/lstm/binding.hpp"
+
+namespace assay::operators::lstm {
+
+Options options_of(const Params& params, Precision precision = Precision::kFp32);
+
+/// From a call's inputs: x, then h0 and c0 if `state` is set, the LSTM's weights, and the head's weight and bias.
+Arguments arguments_of(const Params& params, const Tensors& inputs);
+
+}  // namespace assay::operators::lstm
