@@ -17,7 +17,13 @@ if(EXISTS "${assay_cache}/tools.env")
   endforeach()
 endif()
 
+# Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for anything newer.
+set(assay_architectures "80;90a-real")
+
 if(NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  # Seen in Assay's folders alone: its kernels need these, whatever the outer project builds its own for.
+  set(ASSAY_CUDA_ARCHITECTURES "${assay_architectures}" CACHE STRING "CUDA architectures of Assay's own code")
+  set(CMAKE_CUDA_ARCHITECTURES "${ASSAY_CUDA_ARCHITECTURES}")
   return()
 endif()
 
@@ -32,9 +38,8 @@ if(CMAKE_GENERATOR STREQUAL "Ninja" AND NOT CMAKE_MAKE_PROGRAM AND EXISTS "${ass
   set(CMAKE_MAKE_PROGRAM "${assay_found_ninja}" CACHE FILEPATH "Ninja")
 endif()
 
-# Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for anything newer.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "CUDA architectures")
+  set(CMAKE_CUDA_ARCHITECTURES "${assay_architectures}" CACHE STRING "CUDA architectures")
 endif()
 
 find_program(ASSAY_CCACHE ccache)

@@ -1,6 +1,5 @@
 assay_glob_sources(sources common ${ASSAY_OPERATORS})
 add_library(assay_kernels STATIC ${sources})
-add_library(Assay::kernels ALIAS assay_kernels)
 assay_configure(assay_kernels)
-target_compile_features(assay_kernels PUBLIC cxx_std_20)
+assay_export(assay_kernels kernels kernels)
 target_link_libraries(assay_kernels PUBLIC CUDA::cudart)

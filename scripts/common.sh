@@ -13,12 +13,12 @@ die() {
   exit 2
 }
 
-# The path of a tool that scripts/setup has recorded: python, nvcc, cxx, cmake, ninja or pytest.
+# The path of a tool that scripts/setup has recorded: python, nvcc, cxx, cmake, ninja, or tools: the Python of the tools.
 tool() { sed -n "s/^$1=//p" "$cache/tools.env"; }
 
 run_ctest() { "$(dirname "$(tool cmake)")/ctest" "$@"; }
 
-# Sets up, configures and builds. The argument names the target.
+# Sets up, configures and builds. The arguments name the targets.
 build() {
   scripts/setup || return
   say "Building"
@@ -32,7 +32,7 @@ build() {
   if [[ -n ${ASSAY_WERROR:-} ]]; then
     "$cmake" --preset default "-DASSAY_WERROR=$ASSAY_WERROR" >/dev/null || return
   fi
-  "$cmake" --build --preset default --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" --target "$1"
+  "$cmake" --build --preset default --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" --target "$@"
 }
 
 # One for each core, but a compiler that reads LibTorch's headers needs about 1.5 GB.

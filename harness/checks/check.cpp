@@ -29,8 +29,8 @@ struct Evidence {
 Outcome failed(std::string report) { return {.status = Status::kFailed, .report = std::move(report)}; }
 
 Outcome stale(const Check& check, const std::string& why) {
-  return failed(
-      concat("the golden ", check.golden.string(), " is stale: ", why, "\n`assay golden write` regenerates it"));
+  return failed(concat("the golden ", check.golden.string(), " is stale: ", why, "\n`", golden_write_command(check),
+                       "` regenerates it"));
 }
 
 void require_room(const Problem& problem, at::DeviceType device) {
@@ -84,7 +84,8 @@ class Checker {
     }
 
     if (!std::filesystem::exists(check_.golden)) {
-      return failed(concat("the golden ", check_.golden.string(), " is missing\n`assay golden write` makes it"));
+      return failed(
+          concat("the golden ", check_.golden.string(), " is missing\n`", golden_write_command(check_), "` makes it"));
     }
     const Golden golden = read_golden(check_.golden, check_.byte_limit);
     if (check_.candidate.empty()) {

@@ -73,4 +73,7 @@ Outcome run_check(const Check& check);
 /// The program that rerun commands name. By default the running one.
 void set_rerun_program(const std::filesystem::path& program);
 
+/// A shell command that writes the goldens of this check's operator.
+std::string golden_write_command(const Check& check);
+
 }  // namespace assay

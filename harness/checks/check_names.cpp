@@ -1,4 +1,5 @@
 // How a check is named and rerun.
+#include <cstdlib>
 #include <iomanip>
 
 #include "assay/harness/checks/check.hpp"
@@ -10,7 +11,10 @@ namespace assay {
 namespace {
 
 std::filesystem::path& rerun_program() {
-  static std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
+  // A wheel's program runs only through its launcher, which names itself so.
+  const char* launcher = std::getenv("ASSAY_COMMAND");
+  static std::filesystem::path program =
+      launcher != nullptr ? launcher : std::filesystem::read_symlink("/proc/self/exe");
   return program;
 }
 
@@ -32,6 +36,10 @@ std::string shell_word(const std::string& word) {
 }  // namespace
 
 void set_rerun_program(const std::filesystem::path& program) { rerun_program() = program; }
+
+std::string golden_write_command(const Check& check) {
+  return concat(shell_word(rerun_program().string()), " golden write ", check.operator_name);
+}
 
 std::string Check::problem_name() const {
   return case_name.empty() ? operator_name + " " + params.to_string() : operator_name + "/" + case_name;

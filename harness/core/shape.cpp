@@ -11,7 +11,7 @@ int64_t element_count(std::span<const int64_t> shape) {
 }
 
 std::string format_shape(std::span<const int64_t> shape) {
-  return "(" + join(shape, ", ") + (shape.size() == 1 ? ",)" : ")");
+  return concat('(', join(shape, ", "), shape.size() == 1 ? ",)" : ")");
 }
 
 Shape unravel(int64_t position, std::span<const int64_t> shape) {

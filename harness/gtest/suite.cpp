@@ -91,8 +91,10 @@ void summarize_skips(const testing::UnitTest& tests) {
 
 }  // namespace
 
-void register_check_tests() {
-  for (const SelectedCase& selected : select_cases({})) {
+void register_check_tests() { register_check_tests_for({}); }
+
+void register_check_tests_for(const std::vector<std::string>& filters) {
+  for (const SelectedCase& selected : select_cases(filters)) {
     std::ranges::for_each(plan_checks(selected, {}), add_check);
     const std::vector<Check> golden_checks = plan_checks(selected, {.golden_folder = default_golden_folder()});
     std::ranges::for_each(golden_checks, add_check);
@@ -106,7 +108,8 @@ void register_check_tests() {
   }
   for (const Spec& spec : specs()) {
     for (const at::DeviceType device : {at::kCPU, at::kCUDA}) {
-      if (spec.draw && !draw_checks(spec, {.devices = {device}}, 0).empty()) {
+      if (spec.draw && filters_match(filters, spec.name + "/fuzz") &&
+          !draw_checks(spec, {.devices = {device}}, 0).empty()) {
         add_test(spec.name + "/fuzz", "random/" + name_of(device) + "/all/live", "",
                  [&spec, device] { fuzz(spec, device); });
       }

@@ -11,6 +11,9 @@ namespace assay {
 /// "<op>/<case>.<family>/<precision>/<device>/<candidate>/<live or golden>", and "<op>/fuzz.random/<device>/all/live".
 void register_check_tests();
 
+/// The same for the operators and cases that match the filters.
+void register_check_tests_for(const std::vector<std::string>& filters);
+
 /// The worker that all tests of this program share.
 Runner& shared_runner();
 

@@ -45,6 +45,9 @@ struct Input {
   std::optional<Placement> placement;
 };
 
+/// An input with the shape, type, strides and alignment of `tensor`.
+Input describe_input(std::string name, const at::Tensor& tensor);
+
 struct Output {
   std::string name;
   Shape shape;
@@ -70,6 +73,9 @@ struct Problem {
   Reference frugal_reference;
 
   [[nodiscard]] double tensor_bytes() const;
+
+  /// Throws InvalidArgument, in the name of `owner`, if the description contradicts itself.
+  void validate(const std::string& owner) const;
 };
 
 }  // namespace assay

@@ -12,35 +12,11 @@ constexpr auto kLayouts = names_of<Layout>("layout", {
                                                          {Layout::kChannelsLast, "channels_last"},
                                                      });
 
-template <typename Described>
-double bytes_of(const std::vector<Described>& tensors) {
-  double total = 0;
-  for (const Described& tensor : tensors) {
-    auto bytes = static_cast<double>(c10::elementSize(tensor.dtype));
-    for (const int64_t size : tensor.shape) {
-      bytes *= static_cast<double>(size);
-    }
-    total += bytes;
-  }
-  return total;
-}
-
-void validate(const std::string& name, const Shape& shape, std::initializer_list<int> axes) {
-  require(std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }), "'", name, "' cannot have the shape ",
-          format_shape(shape));
-  for (const int axis : axes) {
-    require(axis >= kNoAxis && axis < std::ssize(shape), "'", name, "' of shape ", format_shape(shape), " has no axis ",
-            axis);
-  }
-}
-
 }  // namespace
 
 std::string name_of(Layout layout) { return kLayouts.name(layout); }
 
 Layout parse_layout(std::string_view name) { return kLayouts.parse(name); }
-
-double Problem::tensor_bytes() const { return bytes_of(inputs) + bytes_of(outputs); }
 
 Params Spec::complete(const Params& params) const {
   for (const Params::Entry& entry : params.entries()) {
@@ -57,21 +33,8 @@ Params Spec::complete(const Params& params) const {
 }
 
 Problem Spec::make_problem(const Params& params) const {
-  constexpr double kMostBytes = 0x1p48;
   Problem made = problem(complete(params));
-  require(made.reference != nullptr && !made.outputs.empty(), name, ": a problem needs a reference and an output");
-  for (const Input& input : made.inputs) {
-    validate(input.name, input.shape, {input.batch_axis, input.input_channel_axis, input.output_channel_axis});
-  }
-  for (const Output& output : made.outputs) {
-    validate(output.name, output.shape, {output.batch_axis});
-    if (const std::optional<size_t> input = output.in_place_of) {
-      require(*input < made.inputs.size() && made.inputs[*input].shape == output.shape &&
-                  made.inputs[*input].dtype == output.dtype,
-              "'", output.name, "' overwrites input ", *input, ", which must exist and have its shape and type");
-    }
-  }
-  require(made.tensor_bytes() <= kMostBytes, name, ": tensors of ", made.tensor_bytes(), " bytes fit no machine");
+  made.validate(name);
   return made;
 }
 

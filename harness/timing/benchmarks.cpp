@@ -22,6 +22,10 @@
 namespace assay {
 namespace {
 
+std::string case_name(const SelectedCase& selected) {
+  return selected.spec->name + "/" + (selected.item.name.empty() ? "ad_hoc" : selected.item.name);
+}
+
 /// The benchmarks of one case and precision. They are timed together, and each reports its share. Repetition n of
 /// every one of them reads contest n.
 struct Group {
@@ -30,10 +34,7 @@ struct Group {
   std::vector<std::vector<Timing>> contests;
   std::map<std::string, size_t> repetitions;
 
-  [[nodiscard]] std::string name() const {
-    const std::string item = selected.item.name.empty() ? "ad_hoc" : selected.item.name;
-    return concat(selected.spec->name, '/', item, '/', name_of(precision));
-  }
+  [[nodiscard]] std::string name() const { return concat(case_name(selected), '/', name_of(precision)); }
 };
 
 /// Why the time of `timing` earns nothing, or an empty string. A baseline keeps its time even outside the tolerance.
@@ -230,7 +231,21 @@ void initialize_library(std::vector<std::string> flags) {
   require(count == 1, "unknown option '", count > 1 ? arguments[1] : "", "'");
 }
 
-void add_context(at::DeviceType device) {
+std::string processor_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("model name") && line.find(": ") != std::string::npos) {
+      return line.substr(line.find(": ") + 2);
+    }
+  }
+  return "unknown";
+}
+
+void add_context(at::DeviceType device, const std::vector<SelectedCase>& cases) {
+  benchmark::AddCustomContext("processor", processor_name());
+  for (const SelectedCase& selected : cases) {
+    benchmark::AddCustomContext("case:" + case_name(selected), selected.item.params.to_string());
+  }
   for (const auto& [name, value] : provenance(device)) {
     benchmark::AddCustomContext(name, value);
   }
@@ -260,7 +275,7 @@ int run_benchmarks(const std::vector<SelectedCase>& cases, const BenchmarkOption
     return flag.starts_with("--benchmark_format=") && flag != "--benchmark_format=console";
   });
   initialize_library(flags);
-  add_context(options.device);
+  add_context(options.device, results || !console ? cases : std::vector<SelectedCase>());
   if (results || !console) {
     for (const auto& [name, value] : measure_ceilings(options.device)) {
       benchmark::AddCustomContext("ceiling_" + name, concat(value));

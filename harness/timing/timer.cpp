@@ -45,7 +45,7 @@ Timer::~Timer() {
 }
 
 double Timer::seconds(const Contestant& contestant) {
-  const auto& [before, work, arrive, depart] = contestant;
+  const auto& [before, work, arrive, depart, after] = contestant;
   call_if_set(before);
   if (!device_.is_cuda()) {
     call_if_set(arrive);
@@ -92,6 +92,9 @@ std::vector<std::vector<double>> time_interleaved(const std::vector<Contestant>&
       const double seconds = timer.seconds(contestants[which]);
       if (round >= 0) {
         times[which].push_back(seconds);
+        if (contestants[which].after) {
+          contestants[which].after(seconds);
+        }
       }
     }
   }

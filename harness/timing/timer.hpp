@@ -17,6 +17,8 @@ struct Contestant {
   /// writes are too late for work on another stream, and outputs that `depart` reads are too early.
   std::function<void()> arrive;
   std::function<void()> depart;
+  /// Optional. Is told the seconds of each sample that counts.
+  std::function<void(double)> after;
 };
 
 /// Times work on LibTorch's current stream with a cold L2 and no launch delay, or on the CPU by the wall clock.

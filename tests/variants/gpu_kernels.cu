@@ -99,7 +99,7 @@ __global__ void softmax_rows(const float* x, const float* mask, float* y, int wi
 
 __global__ void write_through(float* pointer) { *pointer = 0; }
 
-__global__ void wait_a_minute() { spin(60'000'000'000); }
+__global__ void idle(uint64_t nanoseconds) { spin(nanoseconds); }
 
 __global__ void bad_barrier(float* y) {
   __syncwarp(0x0000FFFFU);
@@ -154,7 +154,9 @@ void launch_softmax(const float* x, const float* mask, float* y, int rows, int w
 
 void launch_illegal_access(cudaStream_t stream) { write_through<<<1, 1, 0, stream>>>(nullptr); }
 
-void launch_long_wait(cudaStream_t stream) { wait_a_minute<<<1, 1, 0, stream>>>(); }
+void launch_wait(std::chrono::nanoseconds duration, cudaStream_t stream) {
+  idle<<<1, 1, 0, stream>>>(duration.count());
+}
 
 void launch_bad_barrier(float* y, cudaStream_t stream) { bad_barrier<<<1, kWarp, 0, stream>>>(y); }
 

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cstdint>
 
 namespace assay::variants {
@@ -38,8 +39,7 @@ void launch_softmax(const float* x, const float* mask, float* y, int rows, int w
 
 void launch_illegal_access(cudaStream_t stream);
 
-/// Spins for a minute.
-void launch_long_wait(cudaStream_t stream);
+void launch_wait(std::chrono::nanoseconds duration, cudaStream_t stream);
 
 /// A warp barrier whose mask leaves out threads that reach it.
 void launch_bad_barrier(float* y, cudaStream_t stream);

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(os.environ.get("ASSAY_BIN", ROOT / "build" / "bin"))
 
 
@@ -52,4 +52,24 @@ def pytest_terminal_summary(terminalreporter):
         outcome: len(terminalreporter.stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")
     }
     if counts["skipped"] and counts["skipped"] == sum(counts.values()):
+        reason = terminalreporter.stats["skipped"][0].longrepr[2].removeprefix("Skipped: ").removeprefix("assay: ")
+        terminalreporter.write_line(f"assay: {counts['skipped']} skipped: {reason.strip()}")
         terminalreporter.write_line("assay: every selected test was skipped")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("extra") and os.environ.get("ASSAY_EXTRAS", "0") == "0":
+        pytest.skip("ASSAY_EXTRAS is not set")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+def cmake_tool(variable):
+    """A program or setting that the build was configured with."""
+    lines = (BIN.parent / "CMakeCache.txt").read_text().splitlines()
+    return next(line.partition("=")[2] for line in lines if line.startswith(f"{variable}:"))

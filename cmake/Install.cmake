@@ -1,0 +1,25 @@
+# The installed package. The libraries add themselves through assay_export.
+include(CMakePackageConfigHelpers)
+set(destination lib/cmake/Assay)
+
+set(components kernels)
+set(folders kernels)
+if(NOT ASSAY_KERNELS_ONLY)
+  list(APPEND components golden harness)
+  list(APPEND folders harness operators reference)
+  install(TARGETS assay RUNTIME DESTINATION bin)
+  install(FILES harness/gtest/suite.cpp DESTINATION include/assay/harness/gtest)
+  install(DIRECTORY golden DESTINATION share/assay FILES_MATCHING PATTERN "*.h5")
+  install(FILES cmake/Suite.cmake cmake/Torch.cmake scripts/find_torch.py DESTINATION ${destination})
+  install(DIRECTORY cmake/suite DESTINATION ${destination})
+endif()
+install(DIRECTORY ${folders} DESTINATION include/assay FILES_MATCHING PATTERN "*.hpp" PATTERN "*.cuh")
+install(FILES LICENSE DESTINATION share/assay)
+
+foreach(component IN LISTS components)
+  install(EXPORT assay_${component} NAMESPACE Assay:: DESTINATION ${destination})
+endforeach()
+configure_package_config_file(cmake/AssayConfig.cmake.in AssayConfig.cmake INSTALL_DESTINATION ${destination})
+write_basic_package_version_file(AssayConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/AssayConfig.cmake" "${PROJECT_BINARY_DIR}/AssayConfigVersion.cmake"
+  cmake/CudaStandard.cmake DESTINATION ${destination})

@@ -1,0 +1,26 @@
+# The harness as torch.ops.assay_harness.
+assay_glob_sources(sources bridge)
+add_library(assay_bridge MODULE ${sources})
+assay_configure_with_torch(assay_bridge)
+target_link_libraries(assay_bridge PRIVATE assay_operators assay::json)
+
+set(share "${PROJECT_BINARY_DIR}/share/assay")
+file(CONFIGURE OUTPUT "${share}/torch_release" CONTENT "${ASSAY_TORCH_RELEASE}\n")
+
+get_filename_component(ninja_folder "${assay_found_ninja}" DIRECTORY)
+configure_file(assay-python.in "${PROJECT_BINARY_DIR}/bin/assay-python" @ONLY USE_SOURCE_PERMISSIONS)
+foreach(tool report judge)
+  configure_file(assay-tool.in "${PROJECT_BINARY_DIR}/bin/assay-${tool}" @ONLY USE_SOURCE_PERMISSIONS)
+endforeach()
+
+if(ASSAY_INSTALL)
+  install(TARGETS assay_bridge LIBRARY DESTINATION lib)
+  install(FILES "${share}/torch_release" DESTINATION share/assay)
+  # A wheel holds the package and its commands in Python's own way.
+  if(NOT SKBUILD)
+    install(DIRECTORY assay DESTINATION share/assay/python PATTERN __pycache__ EXCLUDE)
+    foreach(tool python report judge)
+      install(PROGRAMS "${PROJECT_BINARY_DIR}/bin/assay-${tool}" DESTINATION bin)
+    endforeach()
+  endif()
+endif()

@@ -1,0 +1,1 @@
+"""Judges KernelBench-style submissions with the C++ harness. See docs/judge.md."""

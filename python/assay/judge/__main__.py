@@ -1,0 +1,104 @@
+"""assay-judge: the verdict and timing for a KernelBench-style submission, or for a folder of them."""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+from assay.judge.job import PRECISIONS, BadCall, Options, read_source
+from assay.judge.process import WorkerProcess
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="assay-judge",
+        usage="%(prog)s PROBLEM.py SUBMISSION [options]\n       %(prog)s RUNS --problems DIR [options]",
+        description="Judges a ModelNew against a problem's Model. It runs that code, and is no security sandbox.",
+        epilog="Exit codes: 0 correct, 1 not correct, 2 the problem or the call is at fault.",
+    )
+    add = parser.add_argument
+    add("target", type=Path, metavar="PROBLEM.py or RUNS", help="a problem, or a KernelBench runs/ folder")
+    add("submission", type=Path, nargs="?", metavar="SUBMISSION", help="a .py file, or JSON with a kernel_code field")
+    add("--precision", choices=PRECISIONS, help="required accuracy (default: what PyTorch's defaults give the problem)")
+    add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
+    add(
+        "--families",
+        type=lambda text: tuple(text.split(",")),
+        default=(),
+        metavar="A,B",
+        help="the input families that count",
+    )
+    add("--seed", type=int, default=0, help="of inputs and parameters (default: 0)")
+    add(
+        "--timeout",
+        type=float,
+        default=Options.timeout,
+        metavar="SECONDS",
+        help="for each call of the submission (default: 120)",
+    )
+    add("--eval", action="store_true", help="call eval() on both modules, which KernelBench does not")
+    add("--strict", action="store_true", help="fail on limits too")
+    add("--compile-only", action="store_true", help="build the submission, and run nothing")
+    add("--no-bench", action="store_true", help="do not time it")
+    add("--json", action="store_true", help="print JSON")
+    batch = parser.add_argument_group("a folder of runs").add_argument
+    batch("--problems", type=Path, metavar="DIR", help="the folder that holds level1/, level2/ and so on")
+    batch("-o", "--output", type=Path, metavar="DIR", help="where results go (default: beside the submissions)")
+    batch("-j", "--jobs", type=int, metavar="N", help="compilations at once (default: as cores and memory allow)")
+    batch("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
+    arguments = parser.parse_intermixed_args()
+    if (arguments.submission is None) == (arguments.problems is None):
+        parser.error("give PROBLEM.py and SUBMISSION, or RUNS and --problems DIR")
+    if arguments.submission and (arguments.output or arguments.jobs or arguments.ray):
+        parser.error("--output, --jobs and --ray need a folder of runs")
+    if (
+        not 0 < arguments.timeout <= 1e6
+        or not 0 <= arguments.seed < 2**63
+        or (arguments.jobs is not None and arguments.jobs < 1)
+    ):
+        parser.error("--timeout and --jobs must be positive, and --seed from 0 to 2^63 - 1")
+    return arguments
+
+
+def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
+    problem, submission = read_source(arguments.target), read_source(arguments.submission)
+    # What the problem prints must not end up in the result.
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # Started first, so that both processes import PyTorch at the same time.
+    worker = WorkerProcess(options.timeout)
+    session = None
+    try:
+        from assay.judge.session import Session
+
+        session = Session(problem, submission, options, worker)
+        result = session.judge()
+    finally:
+        (session.worker if session else worker).stop()
+    with output:
+        print(json.dumps(result.as_json(), indent=2) if arguments.json else result.as_text(), file=output)
+    return 0 if result.passed else 1
+
+
+def main() -> int:
+    arguments = _parse_arguments()
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
+    # Two processes take turns on the same cores, and a thread that spins in one would slow the other.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    try:
+        if arguments.problems is None:
+            return _judge_one(arguments, options)
+        from assay.judge.batch import judge_runs
+
+        return judge_runs(arguments, options)
+    except BadCall as error:
+        print(f"assay-judge: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

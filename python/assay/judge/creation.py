@@ -1,0 +1,161 @@
+"""Watches a constructor create its tensors, and runs it again with other values in their place.
+
+A value that is set where it is created reaches whatever the constructor derives from it: renamed, transposed and folded
+parameters need no mapping of their own.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as hooks
+from torch.utils._pytree import tree_leaves
+
+from assay.judge.modules import held_tensors
+from assay.judge.watching import Watcher
+
+FILLS = {"uniform_", "normal_", "fill_", "zero_"}
+FACTORIES = {"lift_fresh", "normal"} | {
+    form.format(name) for name in ("ones", "zeros", "full", "rand", "randn") for form in ("{}", "{}_like", "new_{}")
+}
+STATISTICS = ("running_mean", "running_var")
+
+Constructor = Callable[[], torch.nn.Module]
+# Values by Slot.key.
+Pins = dict[str, Tensor]
+
+
+@dataclass
+class Slot:
+    """A place where a value can be set: one creation of a tensor, or a finished tensor that was derived from some."""
+
+    # "#n" for the nth creation, or else the finished tensor's name.
+    key: str
+    shape: list[int]
+    fingerprint: str
+    # The value of all its elements, if they are equal.
+    constant: float | None
+    # Of the module's tensor that is exactly this.
+    name: str | None = None
+    # The creations that it holds. For a creation, that is itself.
+    sources: list[str] = field(default_factory=list)
+    # Some tensor of the module depends on it; a parameter does.
+    is_live: bool = False
+    is_learned: bool = False
+    # "running_mean", "running_var" or "".
+    statistic: str = ""
+
+    @property
+    def is_creation(self) -> bool:
+        return self.key.startswith("#")
+
+
+def _describe(key: str, tensor: Tensor) -> Slot:
+    flat = tensor.detach().cpu().contiguous().view(-1)
+    fingerprint = hashlib.sha1(flat.view(torch.uint8).numpy().data).hexdigest()
+    return Slot(key, list(tensor.shape), fingerprint, float(flat[0]) if bool((flat == flat[0]).all()) else None)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _tensors_in(values: Any) -> list[Tensor]:
+    return [v for v in tree_leaves(values) if isinstance(v, Tensor) and v.layout == torch.strided and not v.is_meta]
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
+
+
+class _Creations(Watcher):
+    """Numbers the creations, and tells `on_creation` of each."""
+
+    def __init__(self, on_creation: Callable[[str, Tensor], None]) -> None:
+        super().__init__()
+        self._on_creation = on_creation
+        self._count = 0
+        self.sources: dict[int, frozenset[str]] = {}
+
+    def saw(self, name: str, arguments: Any, results: Any) -> None:
+        read = _tensors_in(arguments)
+        if name == "copy_" and read and _is_whole(read[0]):
+            read = read[1:]
+        inherited = frozenset().union(*(self.sources.get(_storage(t), ()) for t in read if "empty" not in name))
+        for tensor in _tensors_in(results):
+            self.sources[_storage(tensor)] = inherited
+            if (
+                (name in FILLS or name in FACTORIES)
+                and tensor.is_floating_point()
+                and tensor.numel()
+                and _is_whole(tensor)
+            ):
+                key = f"#{self._count}"
+                self._count += 1
+                self.sources[_storage(tensor)] = frozenset([key])
+                self._on_creation(key, tensor)
+
+
+@contextmanager
+def _noting_statistics(names: dict[int, str], kept: list[Tensor]) -> Iterator[None]:
+    def note(module: torch.nn.Module, name: str, tensor: Tensor | None) -> None:
+        if name in STATISTICS and tensor is not None:
+            names[_storage(tensor)] = name
+            kept.append(tensor)
+
+    with hooks.register_module_buffer_registration_hook(note):
+        yield
+
+
+def record(construct: Constructor) -> tuple[list[Slot], Pins]:
+    """The constructor's slots, and their values."""
+    slots: dict[str, Slot] = {}
+    values: Pins = {}
+
+    def on_creation(key: str, tensor: Tensor) -> None:
+        slots[key] = _describe(key, tensor)
+        slots[key].sources = [key]
+        values[key] = tensor.detach().cpu().clone()
+
+    statistics: dict[int, str] = {}
+    # Held to the end, so that no other tensor takes their addresses.
+    buffers: list[Tensor] = []
+    with _Creations(on_creation) as creations, _noting_statistics(statistics, buffers):
+        module = construct()
+    for storage, name in statistics.items():
+        for key in creations.sources.get(storage, ()):
+            slots[key].statistic = name
+
+    for name, tensor in held_tensors(module).items():
+        if tensor.numel() == 0 or tensor.is_meta:
+            continue
+        finished = _describe(name, tensor)
+        finished.sources = sorted(creations.sources.get(_storage(tensor), ()))
+        origins = [slots[key] for key in finished.sources]
+        if len(origins) == 1 and origins[0].fingerprint == finished.fingerprint and origins[0].name is None:
+            origins[0].name, origins[0].shape = name, finished.shape
+            values[origins[0].key] = values[origins[0].key].reshape(finished.shape)
+        else:
+            finished.name = name
+            slots[name], values[name] = finished, tensor.detach().cpu().clone()
+            origins.append(finished)
+        for slot in origins:
+            slot.is_live = True
+            slot.is_learned |= isinstance(tensor, torch.nn.Parameter)
+    return list(slots.values()), values
+
+
+def build(construct: Constructor, pins: Pins) -> torch.nn.Module:
+    def pin(key: str, tensor: Tensor) -> None:
+        if key in pins:
+            tensor.data.copy_(pins[key].reshape(tensor.shape))
+
+    with _Creations(pin):
+        module = construct()
+    for name, tensor in held_tensors(module).items():
+        pin(name, tensor)
+    return module

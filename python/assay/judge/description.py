@@ -1,0 +1,31 @@
+"""A problem as the C++ harness wants it described. python/bridge/checking.cpp reads this."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from torch import Tensor
+
+NO_AXIS = -1
+
+
+@dataclass
+class Described:
+    name: str
+    shape: list[int]
+    dtype: str
+    role: str = "fixed"
+    # The root mean square of its stock values.
+    size: float = 0
+    batch_axis: int = NO_AXIS
+    input_channel_axis: int = NO_AXIS
+    output_channel_axis: int = NO_AXIS
+
+
+def describe(name: str, tensor: Tensor, role: str = "fixed", batch_axis: int | None = None) -> Described:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return Described(name, list(tensor.shape), dtype, role, batch_axis=NO_AXIS if batch_axis is None else batch_axis)
+
+
+def as_text(inputs: list[Described], outputs: list[Described], scratch_elements: int = 0) -> str:
+    tensors = {"inputs": list(map(asdict, inputs)), "outputs": list(map(asdict, outputs))}
+    return json.dumps({**tensors, "scratch_elements": scratch_elements})

@@ -1,0 +1,167 @@
+"""Takes a submission through the input families, and comes to a verdict."""
+
+from typing import Any
+
+from torch.utils._pytree import tree_leaves
+
+from assay.judge.creation import Pins, Slot
+from assay.judge.families import NORMAL, STOCK, Families, Family
+from assay.judge.job import PRECISIONS
+from assay.judge.matching import Plan
+from assay.judge.result import CORRECT, INCONCLUSIVE, WRONG, Halt, Result
+from assay.judge.trials import Finding, Trial, Trials
+from assay.judge.truth import NoRoom
+
+
+def _names(slots: list[Slot]) -> str:
+    names = [slot.name or f"a tensor of shape {tuple(slot.shape)}" for slot in slots]
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
+class Examiner:
+    def __init__(
+        self, trials: Trials, families: Families, plans: list[Plan], init_inputs: list[Any], result: Result
+    ) -> None:
+        self.trials, self.families, self.result = trials, families, result
+        # The ways of matching parameters that no trial has ruled out.
+        self._plans = plans
+        self._varies_parameters = True
+        self._numbers = [value for value in tree_leaves(init_inputs) if isinstance(value, (int, float))]
+        # Why no pass can be trusted, with its evidence.
+        self._doubt: Halt | None = None
+
+    def trial(
+        self, family: str, plan: Plan | None = None, varies: bool = True, extra: list[Slot] | None = None
+    ) -> Trial:
+        values: Pins = self.families.parameters(family if varies and self._varies_parameters else STOCK)
+        ours, theirs = (plan or self._plans[0]).pins(values)
+        return Trial(
+            family, self.families.inputs(family), ours | {slot.key: values[slot.key] for slot in extra or []}, theirs
+        )
+
+    def attempt(self, trial: Trial, may_be_non_finite: bool = False, on_default_stream: bool = True) -> Finding:
+        try:
+            truth = self.trials.truth_of(trial)
+            if not may_be_non_finite and not truth.is_finite():
+                return Finding(skipped="the reference is not finite")
+            truth.expected(self.trials.precision_met)
+        except (NoRoom, MemoryError):
+            raise
+        except Exception as error:
+            if trial.family == STOCK or "out of memory" in str(error):
+                raise
+            return Finding(skipped=f"the reference raises {type(error).__name__}")
+        return self.trials.run(trial, truth, on_default_stream)
+
+    def _first_plan_that_passes(self, family: str) -> Finding:
+        findings = []
+        for plan in self._plans:
+            findings.append(self.attempt(self.trial(family, plan), may_be_non_finite=family == STOCK))
+            if not findings[-1].faults:
+                later = self._plans[len(findings) - 1 :]
+                self._plans = [plan] if family != STOCK and findings[-1].passed else later
+                return findings[-1]
+        return findings[0]
+
+    def _check_stock(self) -> Finding:
+        finding = self._first_plan_that_passes(STOCK)
+        plan = self._plans[0]
+        unsure = [slot for slot in plan.unmatched + plan.guessed if slot.constant is None]
+        if finding.faults and unsure and not finding.guards.keys() & {"stray writes", "inputs unchanged"}:
+            summary = f"its results differ, but nothing in it surely corresponds to the reference's {_names(unsure)}"
+            raise Halt(
+                INCONCLUSIVE, summary, "Create the parameters as the reference does, or give them its names and shapes."
+            )
+        return finding
+
+    def _check(self, family: Family) -> Finding:
+        if family.needs_float32_range and self.trials.precision == "fp16":
+            return Finding(skipped="outside the range of fp16")
+        finding = self._first_plan_that_passes(family.name)
+        guessed = self._plans[0].guessed
+        if finding.faults and guessed and self._varies_parameters:
+            unvaried = self.attempt(self.trial(family.name, varies=False))
+            if unvaried.passed and not any(
+                status == "passed" for name, status in self.result.families.items() if name != STOCK
+            ):
+                self._varies_parameters = False
+                summary = f"it is right at the initial parameters, but its counterpart of {_names(guessed)} is unclear"
+                self._doubt = Halt(INCONCLUSIVE, summary, "Give its parameters the reference's names.")
+                return unvaried
+        return finding
+
+    def _check_unmatched(self) -> None:
+        """A constant parameter that the submission lacks does no harm if the result does not depend on it."""
+        unmatched = self._plans[0].unmatched
+        numbers = [
+            s
+            for s in unmatched
+            if not s.shape and any(abs(n - (s.constant or 0)) <= 1e-6 * abs(n) for n in self._numbers)
+        ]
+        missing = [slot for slot in unmatched if slot.constant is not None and slot not in numbers]
+        if missing and self._doubt is None and self.attempt(self.trial(NORMAL, extra=missing)).faults:
+            summary = f"it is right at the initial parameters, but has no counterpart of {_names(missing)}"
+            self._doubt = Halt(
+                INCONCLUSIVE, summary, "The result depends on them, so trained values would not reach it."
+            )
+        elif unmatched:
+            self.result.notes.append(f"Not varied, for want of a counterpart: {_names(unmatched)}.")
+
+    def record(self, family: str, finding: Finding) -> None:
+        result = self.result
+        result.families[family] = (
+            "failed" if finding.faults else f"skipped: {finding.skipped}" if finding.skipped else "passed"
+        )
+        if finding.faults:
+            if len(result.wrong_on) < 3:
+                result.evidence.append(f"on '{family}':\n  " + "\n".join(finding.faults).replace("\n", "\n  "))
+            result.wrong_on.append(family)
+        else:
+            self.trials.precision_met = max(finding.precision, self.trials.precision_met, key=PRECISIONS.index)
+
+    def examine(self, chosen: tuple[str, ...]) -> None:
+        """Sets the verdict. Families with NaN and infinity count only if they are chosen by name."""
+        result = self.result
+        for family in self.families.all:
+            counts = family.name in chosen if chosen else family.applies and not family.non_finite
+            try:
+                if family.name == STOCK:
+                    # Even if it does not count, it settles how parameters are matched.
+                    finding = self._check_stock()
+                elif not counts or STOCK in result.wrong_on:
+                    continue
+                elif not family.applies:
+                    finding = Finding(skipped="the problem has nothing that it varies")
+                else:
+                    finding = self.attempt(self.trial(family.name), True) if family.non_finite else self._check(family)
+            except Halt as halt:
+                if halt.verdict != INCONCLUSIVE:
+                    halt.summary += " on stock inputs" if family.name == STOCK else f" on the family '{family.name}'"
+                raise
+            if counts:
+                self.record(family.name, finding)
+        if not result.wrong_on and chosen != (STOCK,):
+            self._check_unmatched()
+        self.conclude()
+
+    def conclude(self) -> None:
+        result, precision = self.result, self.trials.precision
+        passed = [name for name, status in result.families.items() if status == "passed"]
+        if result.wrong_on and self.trials.survey.is_random:
+            result.verdict = INCONCLUSIVE
+            result.summary = (
+                "the reference draws random numbers, and the submission does not draw the same; --eval stops dropout"
+            )
+        elif result.wrong_on:
+            result.verdict = WRONG
+            where = "the outputs of its timed calls" if "timing" in result.wrong_on else ", ".join(result.wrong_on)
+            only = "only on " if STOCK in passed else "on "
+            result.summary = f"at {precision}, " + ("on stock inputs" if STOCK in result.wrong_on else only + where)
+        elif self._doubt is not None:
+            raise self._doubt
+        elif not passed:
+            result.verdict, result.summary = INCONCLUSIVE, "no input family can judge this problem"
+        else:
+            result.verdict, result.precision_met = CORRECT, self.trials.precision_met
+            required = "" if result.precision_met == precision else f", where {precision} is required"
+            result.summary = f"it meets {result.precision_met}{required}"

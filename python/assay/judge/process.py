@@ -1,0 +1,99 @@
+"""The submission's process, as the examiner sees it. worker.py is the other end."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from assay.judge.job import BadCall
+from assay.judge.keeper import kept
+from assay.judge.result import CRASHED, TIMED_OUT, Halt
+
+# Starting PyTorch and compiling are not held to --timeout.
+SLOW_STEP_SECONDS = 1800
+LOG_TAIL_BYTES = 2000
+
+Message = dict[str, Any]
+
+
+class OutOfMemory(Exception):
+    """The worker ran out of memory, or was killed as if it had. Whose fault that is depends on the problem's size."""
+
+
+class WorkerProcess:
+    def __init__(self, timeout: float) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="assay-judge-"))
+        self._timeout = timeout
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._connection, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-X", "faulthandler", "-m", "assay.judge.worker", str(theirs.fileno())]
+            self._keeper = subprocess.Popen(
+                kept(str(self.folder), command, theirs.fileno()),
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def stop(self) -> int:
+        if self._keeper.returncode is None:
+            self._keeper.communicate()
+            self._connection.close()
+        return self._keeper.returncode
+
+    def ask(self, method: str, answer: Callable[[Message], Any] | None = None, **arguments: Any) -> Message:
+        """Calls a method of the worker. Each step that it announces gets the time limit anew."""
+        step, limit = "starting", max(self._timeout, SLOW_STEP_SECONDS)
+        try:
+            self._connection.send((method, arguments))
+            while self._connection.poll(limit):
+                # JSON, since the other end runs code that is not trusted.
+                message: Message = json.loads(self._connection.recv_bytes())
+                if "step" in message:
+                    step = message["step"]
+                    limit = max(self._timeout, SLOW_STEP_SECONDS if message["slow"] else 0)
+                elif "question" in message and answer is not None:
+                    self._connection.send(answer(message["question"]))
+                else:
+                    return self._unpack(message)
+        except (EOFError, ConnectionError) as error:
+            raise self._death(step) from error
+        self.stop()
+        raise Halt(TIMED_OUT, f"{step} took more than {limit:g} s", self._log_tail())
+
+    def _unpack(self, message: Message) -> Message:
+        if "halt" in message:
+            raise Halt(*message["halt"])
+        if "bad_call" in message:
+            raise BadCall(message["bad_call"])
+        if "out_of_memory" in message:
+            raise OutOfMemory(message["out_of_memory"])
+        return dict(message["result"])
+
+    def _death(self, step: str) -> Exception:
+        # The keeper gives the worker's exit code only if it sees the worker end by itself.
+        with suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(5)
+        code = self.stop()
+        if step == "starting":
+            return BadCall("the submission's process could not start: " + self._log_tail())
+        if code == 128 + signal.SIGKILL:
+            return OutOfMemory(f"the process was killed while {step}")
+        how = f"signal {code - 128} ({signal.strsignal(code - 128)})" if 128 < code < 160 else f"exit code {code}"
+        return Halt(CRASHED, f"the process ended with {how} while {step}", self._log_tail())
+
+    def _log_tail(self) -> str:
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 10 * LOG_TAIL_BYTES, 0))
+        text = self._log.read().decode(errors="replace").partition("\nExtension modules:")[0]
+        ours = (os.path.dirname(os.path.dirname(__file__)), "/site-packages/torch/", "<frozen ")
+        lines = [line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)]
+        return "\n".join(lines)[-LOG_TAIL_BYTES:]

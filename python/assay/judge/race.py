@@ -1,0 +1,69 @@
+"""Times a submission beside the reference, in the submission's process, on other inputs in each round."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from assay._bridge import Tensors, harness, lent
+from assay.judge.modules import Runner, Switches, set_switches
+from assay.judge.structure import Structure
+
+
+@dataclass
+class Track:
+    """The inputs that both sides run on."""
+
+    stock: Tensors
+    structures: list[Structure]
+    live: Tensors
+    announce: Callable[[], None]
+
+
+class Contestant:
+    def __init__(self, runner: Runner, switches: Switches, track: Track, keeps_outputs: bool) -> None:
+        self._runner, self._switches, self._track, self._keeps_outputs = runner, switches, track, keeps_outputs
+        self._round = 0
+        self._arriving: Tensors = []
+        self._outputs: Tensors = []
+        self._least_seconds = math.inf
+        # The round and its outputs. A call that skips its work is most likely the fastest.
+        self.fastest: tuple[int, Tensors] = (0, [])
+        self.last: tuple[int, Tensors] = (0, [])
+
+    def before(self) -> None:
+        track = self._track
+        track.announce()
+        self._round += 1
+        self._outputs = []
+        self._arriving = [s.for_round(t, self._round) for s, t in zip(track.structures, track.stock, strict=True)]
+        set_switches(self._switches)
+        self._runner.reset()
+
+    def arrive(self) -> None:
+        for live, values in zip(self._track.live, self._arriving, strict=True):
+            live.copy_(values)
+        self._arriving = []
+
+    def work(self) -> None:
+        self._outputs = self._runner.forward(*self._track.live)
+
+    def depart(self) -> None:
+        if self._keeps_outputs:
+            self.last = (self._round, [output.clone() for output in self._outputs])
+
+    def after(self, seconds: Tensor) -> None:
+        if float(seconds) < self._least_seconds:
+            self._least_seconds, self.fastest = float(seconds), self.last
+
+
+def race(reference: Contestant, submission: Contestant, track: Track) -> list[list[float]]:
+    """Seconds for each side and round."""
+    steps = [
+        step
+        for side in (reference, submission)
+        for step in (side.before, side.work, side.arrive, side.depart, side.after)
+    ]
+    with lent(*steps) as handles:
+        return [list(seconds) for seconds in harness.race([handles[:5], handles[5:]], track.live[0].device)]

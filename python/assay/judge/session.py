@@ -1,0 +1,109 @@
+"""Judges one submission, from loading the problem to the limits."""
+
+import traceback
+from functools import partial
+
+import torch
+
+from assay.judge import creation
+from assay.judge.examiner import Examiner
+from assay.judge.families import Families, family_names
+from assay.judge.job import BadCall, Options, Source
+from assay.judge.limits import find_limits
+from assay.judge.matching import plans_for
+from assay.judge.modules import Problem, set_switches, switches_for
+from assay.judge.process import Message, OutOfMemory, WorkerProcess
+from assay.judge.result import COMPILES, CORRECT, CRASHED, INCONCLUSIVE, Halt, Result
+from assay.judge.speed import measure_speed
+from assay.judge.survey import survey_problem
+from assay.judge.trials import Trials
+from assay.judge.truth import NoRoom
+
+
+def _device(options: Options) -> torch.device:
+    name = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and not torch.cuda.is_available():
+        if not options.compile_only:
+            raise BadCall("cannot use --device cuda: PyTorch finds no GPU")
+        name = "cpu"
+    return torch.device(name)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, (NoRoom, MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error)
+
+
+class Session:
+    def __init__(self, problem: Source, submission: Source, options: Options, worker: WorkerProcess) -> None:
+        self._problem, self._submission, self._options, self.worker = problem, submission, options, worker
+        self._device = _device(options)
+        hardware = torch.cuda.get_device_name() if self._device.type == "cuda" else "the CPU"
+        self._result = Result(device=self._device.type, hardware=hardware, strict=options.strict)
+        if unknown := [name for name in options.families if name not in family_names()]:
+            raise BadCall(f"unknown family '{unknown[0]}'; the choices are {', '.join(family_names())}")
+
+    def _load(self) -> Message:
+        options = self._options
+        sources = {"problem": self._problem, "submission": self._submission}
+        return self.worker.ask(
+            "load", None, **sources, seed=options.seed, device=self._device, switches=switches_for(options.precision)
+        )
+
+    def _restart(self, trials: Trials) -> None:
+        self.worker.stop()
+        trials.worker = self.worker = WorkerProcess(self._options.timeout)
+        self._load()
+
+    def _examine(self) -> None:
+        options, result = self._options, self._result
+        set_switches(switches_for(options.precision))
+        problem = Problem(self._problem, options.seed)
+        slots, values = creation.record(partial(problem.construct, problem.names["Model"]))
+        loaded = self._load()
+        result.notes += [
+            f"An extension does not build, and the submission goes on without it:\n{e}" for e in loaded["errors"]
+        ]
+        if options.compile_only:
+            result.verdict, result.summary = COMPILES, "nothing was run"
+            return
+        if loaded["uses_cuda"] and self._device.type == "cpu":
+            raise Halt(INCONCLUSIVE, "it compiles, and its CUDA kernels need a GPU to be judged")
+
+        survey = survey_problem(problem, self._device, training=not options.eval)
+        result.precision = options.precision or survey.precision
+        result.constant_output = survey.is_constant
+        if survey.is_constant:
+            result.notes.append(
+                "The problem's output is constant: it does not depend on the inputs, so a speedup means little."
+            )
+        trials = Trials(problem, survey, self.worker, result.precision)
+        trials.notes = result.notes
+        plans = plans_for(slots, [creation.Slot(**slot) for slot in loaded["slots"]], survey.protocol.training)
+        examiner = Examiner(trials, Families(survey, slots, values), plans, problem.init_inputs, result)
+        examiner.examine(options.families)
+        if result.verdict == CORRECT and not options.no_bench:
+            measure_speed(examiner)
+        if result.verdict == CORRECT:
+            find_limits(examiner, partial(self._restart, trials))
+
+    def judge(self) -> Result:
+        result = self._result
+        try:
+            self._examine()
+            return result
+        except Halt as error:
+            halt = error
+        except OutOfMemory as error:
+            halt = Halt(CRASHED, "it ran out of memory, or was killed", str(error))
+        except BadCall:
+            raise
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, Exception) or not _is_out_of_memory(error):
+                frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self._problem.path)]
+                place = f"{self._problem.path}" + (f":{frames[-1].lineno}" if frames else "")
+                message = str(error).partition("\n")[0]
+                raise BadCall(f"{place}: the problem cannot be run: {type(error).__name__}: {message}") from error
+            halt = Halt(INCONCLUSIVE, "the judge has too little memory for this problem", str(error).partition("\n")[0])
+        result.verdict, result.summary, result.precision_met = halt.verdict, halt.summary, None
+        result.evidence += filter(None, [halt.evidence])
+        return result

@@ -1,0 +1,51 @@
+"""Times a correct submission, and verifies what its timed calls returned."""
+
+import statistics
+from dataclasses import replace
+
+from assay._bridge import harness
+from assay.judge.examiner import Examiner
+from assay.judge.families import STOCK
+from assay.judge.process import OutOfMemory
+from assay.judge.result import Speed
+from assay.judge.trials import Finding
+from assay.judge.truth import Grade
+
+
+def _speed(reference: list[float], submission: list[float]) -> Speed:
+    times = [1e3 * seconds for seconds in submission]
+    stats = {
+        "mean": statistics.fmean(times),
+        "std": statistics.pstdev(times),
+        "min": min(times),
+        "max": max(times),
+        "num_trials": len(times),
+    }
+    speedup, low, high = harness.speedup(reference, submission)
+    return Speed(statistics.median(times), 1e3 * statistics.median(reference), speedup, low, high, stats)
+
+
+def measure_speed(examiner: Examiner) -> None:
+    trials, result = examiner.trials, examiner.result
+    structures = trials.survey.structures
+    stock = examiner.trial(STOCK)
+    trials.prepare(stock)
+    try:
+        reply = trials.worker.ask("race", structures=structures)
+    except OutOfMemory:
+        result.notes.append("Not timed: there is no memory for both modules and the changing inputs.")
+        return
+    for number, name in reply["rounds"]:
+        inputs = [
+            structure.for_round(tensor, number) for structure, tensor in zip(structures, stock.inputs, strict=True)
+        ]
+        truth = trials.truth_of(replace(stock, inputs=inputs))
+        verdict = trials.grade(truth, trials.receive(name), Finding(precision=trials.precision_met))
+        if verdict.grade == Grade.FAIL and truth.judge(truth.stock_outputs, trials.precision).grade != Grade.FAIL:
+            hint = "a cached result, or work that was unfinished or on another stream when forward returned"
+            examiner.record("timing", Finding([f"call {number}: {verdict.evidence}", hint]))
+            del result.families["timing"]
+            result.precision_met = None
+            examiner.conclude()
+            return
+    result.speed = _speed(*reply["seconds"])

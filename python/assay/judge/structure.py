@@ -1,0 +1,82 @@
+"""What a problem's stock inputs reveal about the values that are valid in their place."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# Fewer elements show a pattern by chance.
+LEAST_ELEMENTS = 4
+# Random values are exactly 0 once in millions.
+PATTERN_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Structure:
+    # The harness's role: "activation", "state", "gain", "mask" or "fixed".
+    role: str
+    # Its zeros stay zeros, as in a triangular, banded or diagonal matrix.
+    keeps_zeros: bool = False
+    symmetric: bool = False
+    # It holds probabilities along this axis.
+    sums_to_one: int | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Structure("activation")
+
+    def imposed_on(self, values: Tensor, stock: Tensor) -> Tensor:
+        if self.symmetric:
+            values = values.triu() + values.triu(1).mT
+        if self.sums_to_one is not None:
+            values = values.square().square() + 1e-3
+        if self.keeps_zeros:
+            values = values.masked_fill(stock.to(values.device) == 0, 0)
+        if self.sums_to_one is not None:
+            values = values / values.sum(self.sums_to_one, keepdim=True)
+        return values if stock.is_contiguous() else torch.empty_like(stock, device=values.device).copy_(values)
+
+    def for_round(self, stock: Tensor, number: int) -> Tensor:
+        """As valid as `stock`, and different in each round of timing."""
+        if self.is_plain:
+            return stock.flatten().roll(number).view(stock.shape)
+        if self.role == "activation":
+            return stock * (1 + number / 128)
+        return stock.roll(number, -1) if self.sums_to_one is not None else stock
+
+
+def _probability_axis(tensor: Tensor) -> int | None:
+    if tensor.min() < 0:
+        return None
+    tolerance = 100 * torch.finfo(tensor.dtype).eps if tensor.element_size() > 2 else 0.02
+    axes = [axis for axis in reversed(range(tensor.dim())) if tensor.shape[axis] > 1]
+    return next((axis for axis in axes if (tensor.sum(axis) - 1).abs().max() <= tolerance), None)
+
+
+def _is_symmetric(tensor: Tensor) -> bool:
+    if tensor.dim() < 2 or tensor.shape[-1] != tensor.shape[-2] or tensor.shape[-1] == 1:
+        return False
+    return torch.allclose(tensor[..., 0, :], tensor[..., :, 0]) and torch.allclose(tensor, tensor.mT)
+
+
+def structure_of(tensor: Tensor) -> Structure:
+    if tensor.numel() < LEAST_ELEMENTS or tensor.is_complex() or 0 in tensor.stride():
+        return Structure(
+            "activation" if tensor.is_floating_point() and tensor.numel() > 1 and tensor.is_contiguous() else "fixed"
+        )
+    low, high = (float(value) for value in tensor.aminmax())
+    if low == high == 1:
+        return Structure("mask")
+    if not tensor.is_floating_point():
+        return Structure("fixed")
+    if low == high == 0:
+        return Structure("state")
+    # Labels, masks with a pattern of their own, additive masks and constants.
+    if low == high or not torch.isfinite(torch.tensor([low, high])).all():
+        return Structure("fixed")
+    if float(tensor.flatten()[0]).is_integer() and bool((tensor == tensor.round()).all()):
+        return Structure("fixed")
+    keeps_zeros = int(tensor.count_nonzero()) < (1 - PATTERN_SHARE) * tensor.numel()
+    if (axis := _probability_axis(tensor)) is not None:
+        return Structure("gain", keeps_zeros, sums_to_one=axis)
+    return Structure("activation", keeps_zeros, _is_symmetric(tensor))

@@ -1,0 +1,1 @@
+"""Reports on benchmark results, and the regression gate."""

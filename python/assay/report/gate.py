@@ -1,0 +1,97 @@
+"""Compares two runs, candidate by candidate. docs/reports.md states the rule."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from assay.report.results import BadResults, Contest, Run, Timing
+
+DEFAULT_THRESHOLD = 0.03
+FAILING = ("slower", "missing", "failed")
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    verdict: str
+    old_milliseconds: float | None = None
+    new_milliseconds: float | None = None
+    # Of the logarithm of the quotient, at 95%.
+    uncertainty: float = 0
+    remark: str = ""
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict in FAILING
+
+
+def _estimate(repetitions: list[Timing]) -> tuple[float, float]:
+    """The median time, and its relative uncertainty at 95%: the larger of that within and that between repetitions."""
+    times = [timing.milliseconds for timing in repetitions]
+    middle = statistics.median(times)
+    spread = statistics.median(timing.counters["q3_ms"] - timing.counters["q1_ms"] for timing in repetitions)
+    within = 1.57 * spread / math.sqrt(sum(timing.rounds for timing in repetitions))
+    between = 2 * statistics.stdev(times) / math.sqrt(len(times)) if len(times) > 1 else 0
+    return middle, max(within, between) / middle
+
+
+def _drift(old: Contest, new: Contest) -> float:
+    """The logarithm of how much slower `eager` became, which is the machine's doing. 0 if it was not timed."""
+    if "eager" not in old.repetitions or "eager" not in new.repetitions:
+        return 0
+    return math.log(_estimate(new.repetitions["eager"])[0] / _estimate(old.repetitions["eager"])[0])
+
+
+def _judge(implementation: str, old: Contest, new: Contest, threshold: float, same_torch: bool) -> Change:
+    before, old_doubt = _estimate(old.repetitions[implementation])
+    after, new_doubt = _estimate(new.repetitions[implementation])
+    change, doubt, limit = math.log(after / before), math.hypot(old_doubt, new_doubt), math.log1p(threshold)
+    drift = _drift(old, new) if same_torch else 0
+    # What is left of the change when the machine's own drift, in the same direction, is taken off.
+    own = abs(change) - (abs(drift) if drift * change > 0 else 0)
+    remark = ""
+    if own > max(limit, 2 * doubt):
+        verdict = "slower" if change > 0 else "faster"
+    elif abs(change) <= limit and doubt <= limit:
+        verdict = "same"
+    else:
+        verdict = "too noisy"
+        remark = f"eager changed by {math.expm1(drift):+.1%}" if abs(change) > limit >= own else ""
+    if old.is_shared or new.is_shared:
+        remark = "other processes had the GPU open"
+    elif old.is_throttled != new.is_throttled:
+        remark = "only one run was throttled"
+    return Change(f"{new.name}/{implementation}", verdict, before, after, doubt, remark)
+
+
+def compare(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> list[Change]:
+    if (old.on_gpu, old.hardware) != (new.on_gpu, new.hardware):
+        raise BadResults(f"times on {old.hardware!r} cannot be compared with times on {new.hardware!r}")
+    same_torch = old.context.get("torch_version") == new.context.get("torch_version")
+    changes = []
+    for name, before in old.contests.items():
+        after = new.contests.get(name, Contest("", "", ""))
+        case = f"case:{before.operator}/{before.case}"
+        redefined = case in old.context and case in new.context and old.context[case] != new.context[case]
+        for timing in before.candidates:
+            full_name = f"{name}/{timing.implementation}"
+            if timing.implementation in after.failures:
+                continue
+            if timing.implementation not in after.repetitions or redefined:
+                remark = "its parameters have changed" if redefined else ""
+                changes.append(Change(full_name, "missing", timing.milliseconds, remark=remark))
+            else:
+                changes.append(_judge(timing.implementation, before, after, threshold, same_torch))
+    for name, after in new.contests.items():
+        known = {timing.implementation: timing for timing in old.contests.get(name, Contest("", "", "")).timings}
+        changes += [
+            Change(f"{name}/{timing.implementation}", "new", None, timing.milliseconds)
+            for timing in after.candidates
+            if timing.implementation not in known
+        ]
+        changes += [
+            Change(f"{name}/{implementation}", "failed", remark=message.partition("\n")[0])
+            for implementation, message in after.failures.items()
+            if implementation not in known or not known[implementation].is_baseline
+        ]
+    return changes

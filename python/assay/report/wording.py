@@ -1,0 +1,98 @@
+"""Numbers and names as a reader wants them. These are the templates' filters."""
+
+import math
+import re
+
+from assay.report.gate import Change
+from assay.report.results import Run, Timing
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+DASH = "\N{EN DASH}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:.{max(2 - math.floor(math.log10(rounded)), 0)}f}" if rounded > 0 else "0"
+
+
+def _unit(milliseconds: float) -> tuple[float, str]:
+    return (1e3, "µs") if milliseconds < 0.1 else (1, "ms")
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return ""
+    scale, unit = _unit(milliseconds)
+    return f"{figure(milliseconds * scale)} {unit}"
+
+
+def spread(timing: Timing) -> str:
+    scale, _ = _unit(timing.milliseconds)
+    return f"{figure(timing.counters['q1_ms'] * scale)}{DASH}{figure(timing.counters['q3_ms'] * scale)}"
+
+
+def speedup(timing: Timing, counter: str) -> str:
+    return figure(timing.counters[counter]) + TIMES if counter in timing.counters else "not timed"
+
+
+def interval(timing: Timing, counter: str) -> str:
+    if counter not in timing.counters:
+        return ""
+    return figure(timing.counters[f"{counter}_low"]) + DASH + figure(timing.counters[f"{counter}_high"])
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return "not measured"
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{figure(count / scale)} {unit}"
+    return f"{count:.0f} B" if count else "none"
+
+
+def error(timing: Timing) -> str:
+    measured, allowed = timing.counters["error"], timing.counters["error_allowed"]
+    return "exact" if measured == allowed == 0 else f"{measured:.1e} of {allowed:.1e}"
+
+
+def percent_change(change: Change) -> str:
+    if change.old_milliseconds is None or change.new_milliseconds is None:
+        return ""
+    return f"{change.new_milliseconds / change.old_milliseconds - 1:+.1%} ± {change.uncertainty:.1%}"
+
+
+def facts(run: Run) -> list[tuple[str, str]]:
+    labels = {
+        "driver_version": "Driver",
+        "cuda_version": "CUDA",
+        "cudnn_version": "cuDNN",
+        "torch_version": "PyTorch",
+        "assay_version": "Assay",
+        "commit": "Commit",
+    }
+    known = [(label, run.context[name]) for name, label in labels.items() if name in run.context]
+    return [("Card" if run.on_gpu else "Processor", run.hardware), *known, ("Date", run.context.get("date", "")[:10])]
+
+
+def warnings(run: Run) -> list[str]:
+    found = (
+        [] if run.on_gpu else ["CPU-only run: the direct paths on small cases. These times say nothing about a GPU."]
+    )
+    contests = run.contests.values()
+    if run.on_gpu and not any(name.startswith("compiled") for contest in contests for name in contest.repetitions):
+        found.append("torch.compile is not among the baselines. It can be far faster where it fuses operators.")
+    if names := [contest.name for contest in contests if contest.is_throttled]:
+        found.append(f"Power or heat throttled the GPU during {', '.join(names)}.")
+    if names := [contest.name for contest in contests if contest.is_shared]:
+        found.append(f"The GPU was busy: other processes had it open during {', '.join(names)}.")
+    for contest in contests:
+        found += [f"{contest.name}/{name} has no time: {text}" for name, text in contest.failures.items()]
+    return found
+
+
+def markdown(text: object) -> str:
+    """Plain text on one line, whatever it holds. An underscore inside a word means nothing in Markdown."""
+    line = " ".join(str(text).split())
+    line = re.sub(r"[\\`*\[\]|#~!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
+    return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "&#64;")

@@ -1,0 +1,64 @@
+// The harness's timing, for Python.
+#include <ATen/ScalarOps.h>
+#include <torch/library.h>
+
+#include <iostream>
+
+#include "assay/harness/cli/cli.hpp"
+#include "assay/harness/spec/registry.hpp"
+#include "assay/harness/timing/estimates.hpp"
+#include "assay/harness/timing/graphed.hpp"
+#include "assay/harness/timing/timer.hpp"
+#include "assay/python/bridge/callback.hpp"
+
+namespace assay::bridge {
+namespace {
+
+int64_t run_bench(const std::vector<std::string>& words) {
+  std::vector<const char*> arguments{"assay", "bench"};
+  std::ranges::transform(words, std::back_inserter(arguments), &std::string::c_str);
+  const int code = cli_main(static_cast<int>(arguments.size()), arguments.data());
+  std::cout.flush();
+  return code;
+}
+
+/// On a GPU it is timed in a CUDA graph.
+void add_python_baseline(const std::string& operator_name, const std::string& name, int64_t handle) {
+  const auto prepare = [handle](const Params& params, const Tensors& inputs) {
+    const std::function<Tensors()> work = prepare_in_python(handle, params.to_string(), inputs);
+    return inputs[0].is_cuda() ? graphed(work) : work;
+  };
+  add_baseline(operator_name, {.name = name, .prepare = prepare, .on_cpu = true});
+}
+
+/// Each contestant is five handles, in the order of Contestant's members. `after` is given the seconds as a tensor.
+c10::List<c10::List<double>> race(const c10::List<c10::List<int64_t>>& handles, at::Device device) {
+  std::vector<Contestant> contestants;
+  for (const c10::List<int64_t> steps : handles) {
+    const auto step = [&steps](size_t i) { return [function = python_function(steps.get(i))] { function({}); }; };
+    const auto after = [function = python_function(steps.get(4))](double seconds) {
+      function({c10::scalar_to_tensor(seconds)});
+    };
+    contestants.push_back({step(0), step(1), step(2), step(3), after});
+  }
+  c10::List<c10::List<double>> times;
+  for (const std::vector<double>& seconds : time_interleaved(contestants, {}, device)) {
+    times.push_back(c10::List<double>(seconds));
+  }
+  return times;
+}
+
+std::tuple<double, double, double> speedup(const std::vector<double>& baseline, const std::vector<double>& candidate) {
+  const auto [value, low, high] = estimate_speedup(baseline, candidate);
+  return {value, low, high};
+}
+
+TORCH_LIBRARY_FRAGMENT(assay_harness, library) {  // NOLINT: LibTorch's registration macro
+  library.def("bench", &run_bench);
+  library.def("add_baseline", &add_python_baseline);
+  library.def("race", &race);
+  library.def("speedup", &speedup);
+}
+
+}  // namespace
+}  // namespace assay::bridge

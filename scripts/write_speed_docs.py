@@ -1,0 +1,56 @@
+"""Writes the README's speed table, its picture and docs/speed.md from bench/results/h100.json.
+
+Run it with build/bin/assay-python. With --check it only names the stale files, and exits with 1 if there are any.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from assay.report import plots
+from assay.report.render import render
+from assay.report.results import read_run
+
+ROOT = Path(__file__).resolve().parents[1]
+TABLE = re.compile(r"(?<=<!-- speed table -->\n).*(?=<!-- end of speed table -->)", re.DOTALL)
+INTRODUCTION = """# Speed
+
+<!-- Written by scripts/write_speed_docs.py. -->
+
+These are the results in `bench/results/h100.json`, measured by the [benchmark method](benchmarks.md#method).
+The range beside a speedup is its 95% interval. `assay list` gives each case's parameters.
+
+"""
+
+
+def _labels(svg: str) -> list[str]:
+    """All that two versions of matplotlib agree on."""
+    return sorted(re.findall(r">([^<]*[/\N{MULTIPLICATION SIGN}][^<]*)</text>", svg))
+
+
+def main() -> int:
+    run = read_run(ROOT / "bench/results/h100.json")
+    table = render("table.md", contests=run.headlines) + "\n" + render("facts.md", run=run)
+    sections = [
+        f"\n## {operator}\n\n" + render("table.md", contests=contests) for operator, contests in run.operators.items()
+    ]
+    contents = {
+        ROOT / "README.md": TABLE.sub(lambda _: table, (ROOT / "README.md").read_text()),
+        ROOT / "docs/speed.md": INTRODUCTION + render("facts.md", run=run) + "".join(sections),
+        ROOT / "docs/speedups.svg": plots.speedups(run) or "",
+    }
+    stale = []
+    for path, text in contents.items():
+        old = path.read_text() if path.exists() else ""
+        if _labels(old) != _labels(text) if path.suffix == ".svg" else old != text:
+            stale.append(path)
+            print(path.relative_to(ROOT))
+    if "--check" in sys.argv:
+        return int(bool(stale))
+    for path in stale:
+        path.write_text(contents[path])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

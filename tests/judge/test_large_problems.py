@@ -1,0 +1,57 @@
+"""Truth in pieces, and the judge's own lack of memory."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import torch
+from judging import PROBLEMS, judge, written
+from submissions import forward
+
+from assay.judge.job import Options, read_source
+from assay.judge.modules import Problem
+from assay.judge.process import WorkerProcess
+from assay.judge.session import Session
+from assay.judge.survey import survey_problem
+
+
+@pytest.mark.parametrize(
+    ("problem", "training", "axes"),
+    [
+        ("block", True, [0]),
+        ("conv_norm", False, [0]),
+        ("conv_norm", True, None),
+        ("losses", True, [0, 0, 0]),
+        ("dropout", True, None),
+    ],
+)
+def test_only_independent_samples_are_taken_in_pieces(problem, training, axes):
+    survey = survey_problem(Problem(read_source(PROBLEMS / f"{problem}.py"), 0), torch.device("cpu"), training)
+    assert survey.output_batch_axes == axes
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["x.cumsum(0)", "x.flip(0).cumsum(0).flip(0)", "x + torch.arange(len(x))[:, None]", "x / len(x)", "x - x.mean()"],
+)
+def test_samples_that_see_each_other_or_their_place_are_not_split(body):
+    source = read_source(PROBLEMS / "softmax.py")
+    problem = Problem(replace(source, code=source.code.replace("x.softmax(1)", body)), 0)
+    assert survey_problem(problem, torch.device("cpu"), training=True).output_batch_axes is None
+
+
+def test_a_fault_in_the_last_piece_is_found(tmp_path):
+    (tmp_path / "large.py").write_text((PROBLEMS / "pool.py").read_text().replace("4, 3, 50", "4, 3, 2_000_000"))
+    code = forward("x", "y = F.max_pool1d(x, 2)", "y[3, 2, 5] = 2", "return y")
+    [evidence] = judge(tmp_path, tmp_path / "large", code, "--precision", "exact")["evidence"]
+    assert "worst element: [3, 2, 5]" in evidence
+
+
+def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+    sources = (read_source(path) for path in (PROBLEMS / "pool.py", written(tmp_path, "ModelNew = Model")))
+    session = Session(*sources, Options(device="cpu"), WorkerProcess(60))
+    result = session.judge()
+    session.worker.stop()
+    assert (result.verdict, result.summary) == ("inconclusive", "the judge has too little memory for this problem")

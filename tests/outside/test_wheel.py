@@ -1,0 +1,52 @@
+"""The wheel, installed into an environment outside the checkout that borrows this Python's PyTorch."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+from conftest import ROOT
+
+pytestmark = pytest.mark.extra
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
+
+    def call(program, *arguments, code=0):
+        command = [folder / "venv/bin" / program, *arguments]
+        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+        assert result.returncode == code, result.stdout + result.stderr
+        return result.stdout
+
+    venv.create(folder / "venv")
+    packages = sysconfig.get_path("purelib", "posix_prefix", {"base": folder / "venv"})
+    with open(f"{packages}/borrowed.pth", "w") as file:
+        print(*(path for path in sys.path if path.endswith("-packages")), sep="\n", file=file)
+    environment["CMAKE_BUILD_PARALLEL_LEVEL"] = str(min(os.cpu_count(), 8))
+    call("python", "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", ROOT)
+    call("python", "-m", "pip", "install", "--no-index", *folder.glob("assay-*-py3-none-*.whl"))
+    return call
+
+
+def test_the_commands_run_from_any_folder(installed):
+    assert " 0 failed" in installed("assay", "check", "--golden", "max_pool3d/odd")
+    installed("assay", "golden", "verify", "--files-only")
+    installed("assay", "bench", "lstm/small", "--benchmark_min_time=3x", "--benchmark_out=results.json")
+    assert "lstm/small/fp32" in installed("assay-report", "results.json", "-o", "report")
+    problem = ROOT / "tests/judge/problems/softmax.py"
+    assert installed("assay-judge", problem, problem).startswith("correct")
+
+
+def test_a_rerun_command_names_the_launcher(installed):
+    failure = installed("assay", "check", "lstm/odd", "--family", "normal", "--atol", "0", "--rtol", "0", code=1)
+    assert "/venv/bin/assay check lstm/odd" in failure
+
+
+def test_the_modules_pass_their_tests(installed):
+    assert "/venv/lib/" in installed("python", "-c", "import assay.nn; print(assay.__file__)")
+    installed("python", "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/nn/test_modules.py")

@@ -1,0 +1,83 @@
+"""assay-report --against."""
+
+import itertools
+import re
+
+import pytest
+from conftest import assay, refusal, run, variants
+from samples import CONV, POOL, VERSION_1, entry, sample, saved, scaled
+
+
+def verdicts(old, new, *options, code=0):
+    output = run("assay-report", "--against", old, new, *options, code=code).stdout
+    return {name: verdict.strip("*") for name, verdict in re.findall(r"^\| (\S+/\S+) \| ([^|]+) \|", output, re.M)}
+
+
+@pytest.fixture
+def against_sample(tmp_path):
+    return lambda results, *options, code=0: verdicts(
+        VERSION_1, saved(results, tmp_path / "new.json"), *options, code=code
+    )
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict", "code"), [(1, "same", 0), (1.02, "same", 0), (1.05, "slower", 1), (0.95, "faster", 0)]
+)
+def test_each_candidate_gets_a_verdict(against_sample, factor, verdict, code):
+    found = against_sample(scaled(sample(), f"{POOL}/assay", factor), code=code)
+    assert found.pop(f"{POOL}/assay") == verdict
+    assert list(found.values()) == ["same", "same"]
+
+
+def test_the_threshold_can_be_set(against_sample):
+    assert against_sample(scaled(sample(), f"{POOL}/assay", 1.05), "--threshold", "10")[f"{POOL}/assay"] == "same"
+
+
+def test_wide_quartiles_or_a_drifting_machine_are_too_noisy(against_sample):
+    results = scaled(scaled(scaled(sample(), f"{POOL}/assay", 1.05), f"{CONV}/assay", 1.1), f"{CONV}/eager", 1.1)
+    entry(results, f"{POOL}/assay")["q3_ms"] *= 3
+    found = against_sample(results)
+    assert found[f"{POOL}/assay"] == found[f"{CONV}/assay"] == "too noisy"
+
+
+def test_a_missing_or_wrong_case_fails_and_a_new_one_does_not(against_sample, tmp_path):
+    fewer = sample()
+    fewer["benchmarks"] = [found for found in fewer["benchmarks"] if not found["name"].startswith(POOL)]
+    assert against_sample(fewer, code=1)[f"{POOL}/assay"] == "missing"
+    assert verdicts(tmp_path / "new.json", VERSION_1)[f"{POOL}/assay"] == "new"
+    wrong = sample()
+    entry(wrong, f"{POOL}/assay").update(error_occurred=True, error_message="wrong result: y")
+    assert against_sample(wrong, "-o", tmp_path, code=1)[f"{POOL}/assay"] == "failed"
+    assert "Speed gate: failed" in (tmp_path / "report.html").read_text()
+
+
+def test_a_case_with_other_parameters_is_not_the_old_one(tmp_path):
+    for kernel in (2, 3):
+        assay(
+            "bench",
+            "max_pool3d",
+            "shape=2,8,8,8",
+            f"kernel={kernel}",
+            "--benchmark_min_time=3x",
+            f"--benchmark_out={tmp_path}/{kernel}.json",
+        )
+    assert list(verdicts(tmp_path / "2.json", tmp_path / "3.json", code=1).values()) == ["missing"]
+
+
+def test_different_cards_are_refused(tmp_path):
+    results = sample()
+    results["context"]["card"] = "NVIDIA H200"
+    message = refusal("--against", VERSION_1, saved(results, tmp_path / "new.json"), program="assay-report")
+    assert "'NVIDIA H100 80GB HBM3' cannot be compared with times on 'NVIDIA H200'" in message
+
+
+def test_ten_reruns_are_quiet_and_a_planted_slowdown_is_not(tmp_path, device):
+    def measure(name, pace):
+        flags = ("--device", device, "--benchmark_min_time=100x", f"--benchmark_out={tmp_path / name}")
+        variants("bench", "paced", *flags, env={"PACE_US": str(pace)})
+        return tmp_path / name
+
+    reruns = [measure(f"{i}.json", 2000) for i in range(11)]
+    for old, new in itertools.pairwise(reruns):
+        assert set(verdicts(old, new).values()) <= {"same", "too noisy"}
+    assert list(verdicts(reruns[0], measure("planted.json", 2100), code=1).values()) == ["slower"]

@@ -1,0 +1,118 @@
+"""assay-report's summary and page."""
+
+import json
+import re
+
+import pytest
+from conftest import ROOT, assay, refusal, run, variants
+from samples import CONV, POOL, VERSION_1, entry, renamed, sample, saved
+
+QUICK = ("--device", "cpu", "--benchmark_min_time=5x")
+
+
+def report(*arguments, **options):
+    return run("assay-report", *arguments, **options).stdout
+
+
+def row(summary, name):
+    return next(line for line in summary.splitlines() if line.startswith(f"| {name} "))
+
+
+def test_version_1_results_open_whole(tmp_path):
+    summary = report(VERSION_1, "-o", tmp_path / "new")
+    assert (tmp_path / "new/summary.md").read_text() == summary
+    ours = entry(sample(), f"{CONV}/assay")
+    assert f"| 0.958 ms | **{ours['speedup_best']:.2f}" in row(summary, CONV)
+    assert "| exact | rows |" in row(summary, POOL)
+    page = (tmp_path / "new/report.html").read_text()
+    assert page.count("580.178.04") == summary.count("580.178.04") == 1
+    assert page.count("<img") == 5
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+
+
+def test_a_cpu_run_is_labelled_and_has_its_ceilings(tmp_path):
+    assay("bench", "max_pool3d", "lstm", *QUICK, f"--benchmark_out={tmp_path}/cpu.json")
+    assert "CPU-only run" in report(tmp_path / "cpu.json", "-o", tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    for text in ("CPU-only run", "Memory ceiling", "fp32 ceiling", "measured in the same run", "hidden=32"):
+        assert text in page
+    assert report(tmp_path / "cpu.json", VERSION_1).count("## Speed on") == 2
+
+
+def test_torch_compile_joins_the_same_contest(tmp_path, device):
+    arguments = (
+        "max_pool3d/small",
+        "deconv_norm_pool_gelu/small",
+        "triangle_attention/small",
+        "--precision",
+        "exact,fp32",
+    )
+    flags = ("--device", device, "--benchmark_min_time=5x", f"--benchmark_out={tmp_path}/all.json")
+    run("assay-python", "-m", "assay.bench", *arguments, *flags)
+    results = json.loads((tmp_path / "all.json").read_text())
+    compiled = [found for found in results["benchmarks"] if "/compiled" in found["name"]]
+    assert len(compiled) == 6
+    assert all(found["label"] == "libtorch" and found["iterations"] == 5 for found in compiled)
+    pools = [found for found in results["benchmarks"] if found["name"].startswith("max_pool3d")]
+    assert pools[0]["speedup_best"] == pytest.approx(
+        min(found["real_time"] for found in pools[1:]) / pools[0]["real_time"]
+    )
+
+
+def test_the_file_with_more_baselines_gives_the_speedup(tmp_path):
+    fewer = sample()
+    fewer["benchmarks"] = [entry(fewer, f"{CONV}/{name}") for name in ("assay", "eager")]
+    fewer["benchmarks"][0]["speedup_best"] = 9
+    assert report(VERSION_1, saved(fewer, tmp_path / "fewer.json")) == report(VERSION_1)
+
+
+def test_throttling_and_a_busy_gpu_are_flagged(tmp_path):
+    results = sample()
+    assert re.findall(r"Note:\*\* (\S+)", report(VERSION_1)) == ["torch.compile"]
+    entry(results, f"{CONV}/assay")["throttled"] = 0.5
+    entry(results, f"{POOL}/assay")["other_processes"] = 1
+    summary = report(saved(results, tmp_path / "busy.json"))
+    assert f"throttled the GPU during {CONV}." in summary
+    assert f"had it open during {POOL}." in summary
+
+
+def test_a_wrong_kernel_has_no_speedup(tmp_path):
+    variants("bench", "fragile/last", *QUICK, f"--benchmark_out={tmp_path}/wrong.json", code=1)
+    summary = report(tmp_path / "wrong.json", "-o", tmp_path)
+    assert "off_by_one has no time: wrong result" in summary
+    assert "| fragile/last/exact/off_by_one" not in summary
+
+
+def test_names_stay_text_in_markdown(tmp_path):
+    summary = report(saved(renamed(sample(), "headline", "<b>|[a](b)\n`$x$`"), tmp_path / "odd.json"), "-o", tmp_path)
+    assert r"max_pool3d/&lt;b&gt;\|\[a\](b) \`\$x\$\`/exact" in summary
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:1000], "damaged, or not JSON"),
+        (lambda text: "[1, 2]", "not the results of `assay bench`"),
+        (lambda text: text.replace("assay_results_version", "other"), "not the results of `assay bench`"),
+        (lambda text: text.replace('version": "1"', 'version": "2"'), "version 2 is newer"),
+        (lambda text: text.replace('"benchmarks"', '"others"'), "'benchmarks' is missing"),
+        (lambda text: text.replace('"real_time": ', '"real_time": -'), "no valid 'real_time'"),
+        (lambda text: text.replace('"q1_ms"', '"q"'), "no valid 'q1_ms'"),
+        (lambda text: text.replace('"iteration"', '"aggregate"'), "holds no single runs"),
+    ],
+)
+def test_a_damaged_or_foreign_file_is_named(tmp_path, damage, cause):
+    (path := tmp_path / "bad.json").write_text(damage(VERSION_1.read_text()))
+    message = refusal(path, "-o", tmp_path / "out", program="assay-report")
+    assert f"{path}: " in message
+    assert cause in message
+    assert not (tmp_path / "out").exists()
+
+
+def test_missing_files_and_folders_are_named(tmp_path):
+    assert "No such file" in refusal(tmp_path / "absent.json", program="assay-report")
+    assert "cannot write to" in refusal(VERSION_1, "-o", VERSION_1 / "below", program="assay-report")
+
+
+def test_the_docs_show_the_committed_results():
+    assert run("assay-python", ROOT / "scripts/write_speed_docs.py", "--check").stdout == ""
