@@ -1,6 +1,10 @@
 # The harness as torch.ops.assay_harness.
 assay_glob_sources(sources bridge)
 add_library(assay_bridge MODULE ${sources})
+# An outer project builds it only on request: its suites and reports need no Python bridge.
+if(NOT ASSAY_INSTALL AND NOT ASSAY_BUILD_TESTS)
+  set_target_properties(assay_bridge PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 assay_configure_with_torch(assay_bridge)
 target_link_libraries(assay_bridge PRIVATE assay_operators assay::json)
 

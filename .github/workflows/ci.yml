@@ -38,7 +38,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - name: Test, on as many cards as there are
-        run: scripts/test -L 'gpu|sanitize' --parallel 8
+        run: scripts/test -L 'gpu|sanitize|cuda_tools' --parallel 8
       - name: Benchmark
         run: build/bin/assay-python -m assay.bench --benchmark_out=build/report/results.json
       - name: Report, and compare with the committed results

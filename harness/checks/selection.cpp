@@ -47,7 +47,9 @@ std::vector<std::string> families_for(const SelectedCase& selected, const Select
   const bool few = selected.item.size == Size::kLarge && selection.families.empty();
   std::vector<std::string> names;
   for (const Family& family : selected.spec->families) {
-    if (family.applies_to(problem) && allows(selection.families, family.name) && (!few || family.on_large_cases)) {
+    const bool is_usual =
+        selected.item.families.empty() ? family.on_large_cases : allows(selected.item.families, family.name);
+    if (family.applies_to(problem) && allows(selection.families, family.name) && (!few || is_usual)) {
       names.push_back(family.name);
     }
   }

@@ -34,6 +34,8 @@ struct Case {
   Size size = Size::kSmall;
   bool benchmark = false;
   Layout layout = Layout::kContiguous;
+  /// Optional. The families that a large case meets unless others are asked for, in place of the spec's choice.
+  std::vector<std::string> families;
 };
 
 struct Parameter {

@@ -113,7 +113,12 @@ std::vector<Case> cases() {
     for (const auto& [parameter, value] : changed.entries()) {
       params.set(parameter, value);
     }
-    return Case{.name = name, .params = params, .size = Size::kLarge, .benchmark = true};
+    Case item{.name = name, .params = params, .size = Size::kLarge, .benchmark = true};
+    // A truth of thousands of serial steps takes seconds even on a GPU. Goldens add 'normal', and benchmarks 'stock'.
+    if (item.name != "headline") {
+      item.families = {"strong_weights"};
+    }
+    return item;
   };
   return {
       like_headline("headline", ""),

@@ -98,7 +98,13 @@ def test_the_kernels_link_alone(prefix, tmp_path):
 
 @pytest.mark.extra
 def test_fetch_content(tmp_path):
-    build = built(HERE / "consumer", tmp_path, f"-DASSAY_SOURCE={ROOT}", f"-DASSAY_PYTHON={cmake_tool('ASSAY_PYTHON')}")
+    build = built(
+        HERE / "consumer",
+        tmp_path,
+        f"-DASSAY_SOURCE={ROOT}",
+        "-DASSAY_CUDA_ARCHITECTURES=80",
+        f"-DASSAY_PYTHON={cmake_tool('ASSAY_PYTHON')}",
+    )
     check_consumer(build, build / "_deps/assay-build/bin/assay")
 
 

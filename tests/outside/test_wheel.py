@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, cmake_tool
 
 pytestmark = pytest.mark.extra
 
@@ -28,7 +29,13 @@ def installed(tmp_path_factory):
     with open(f"{packages}/borrowed.pth", "w") as file:
         print(*(path for path in sys.path if path.endswith("-packages")), sep="\n", file=file)
     environment["CMAKE_BUILD_PARALLEL_LEVEL"] = str(min(os.cpu_count(), 8))
-    call("python", "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", ROOT)
+    # Beside build/ and with its flags, so that ccache has every object already.
+    with tempfile.TemporaryDirectory(prefix="build-", dir=ROOT) as build:
+        settings = [
+            f"--config-settings=build-dir={build}",
+            f"--config-settings=cmake.define.ASSAY_WERROR={cmake_tool('ASSAY_WERROR')}",
+        ]
+        call("python", "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", *settings, ROOT)
     call("python", "-m", "pip", "install", "--no-index", *folder.glob("assay-*-py3-none-*.whl"))
     return call
 

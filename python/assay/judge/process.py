@@ -31,6 +31,7 @@ class WorkerProcess:
     def __init__(self, timeout: float) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="assay-judge-"))
         self._timeout = timeout
+        self._has_started = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = Pipe()
         with theirs:
@@ -52,12 +53,13 @@ class WorkerProcess:
 
     def ask(self, method: str, answer: Callable[[Message], Any] | None = None, **arguments: Any) -> Message:
         """Calls a method of the worker. Each step that it announces gets the time limit anew."""
-        step, limit = "starting", max(self._timeout, SLOW_STEP_SECONDS)
+        step, limit = "waiting", max(self._timeout, SLOW_STEP_SECONDS)
         try:
             self._connection.send((method, arguments))
             while self._connection.poll(limit):
                 # JSON, since the other end runs code that is not trusted.
                 message: Message = json.loads(self._connection.recv_bytes())
+                self._has_started = True
                 if "step" in message:
                     step = message["step"]
                     limit = max(self._timeout, SLOW_STEP_SECONDS if message["slow"] else 0)
@@ -84,7 +86,7 @@ class WorkerProcess:
         with suppress(subprocess.TimeoutExpired):
             self._keeper.wait(5)
         code = self.stop()
-        if step == "starting":
+        if not self._has_started:
             return BadCall("the submission's process could not start: " + self._log_tail())
         if code == 128 + signal.SIGKILL:
             return OutOfMemory(f"the process was killed while {step}")

@@ -47,6 +47,7 @@ class Worker:
         self._device = torch.device("cpu")
         self._path = Path()
         self._files = 0
+        self._waits = True
 
     def _send(self, **message: Any) -> None:
         self._connection.send_bytes(json.dumps(message).encode())
@@ -116,8 +117,10 @@ class Worker:
         findings: dict[str, str] = {}
         if guarded:
             is_fixed = [not structure.is_plain for structure in structures]
+            # A copy from the host would wait for the stream that the stream guard holds.
+            inputs = self._inputs if on_default_stream else [tensor.to(self._device) for tensor in self._inputs]
             with lent(self._launch, self._is_acceptable) as handles:
-                outputs, findings = harness.guard(*handles, self._inputs, is_fixed, self._device, on_default_stream)
+                outputs, findings = harness.guard(*handles, inputs, is_fixed, self._device, on_default_stream)
         else:
             outputs = self._launch(*(tensor.to(self._device, copy=True) for tensor in self._inputs))
         return {"outputs": self._save(outputs), "guards": findings}
