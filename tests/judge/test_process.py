@@ -8,7 +8,7 @@ import psutil
 import pytest
 from conftest import BIN, refusal, run
 from judging import IMPORTS, PROBLEMS, judge, written
-from submissions import forward
+from submissions import forward, module
 
 POOL = PROBLEMS / "pool.py"
 DAEMON = "import subprocess\nsubprocess.Popen(['sh', '-c', 'setsid sleep {seconds} &'])\n"
@@ -97,6 +97,13 @@ def test_a_failure_is_named(tmp_path, code, verdict, evidence):
     result = judge(tmp_path, "pool", code, "--timeout", "3", exit_code=1)
     assert result["verdict"] == verdict
     assert evidence in "\n".join([result["summary"], *result["evidence"]])
+
+
+def test_a_constructor_that_wants_a_gpu_still_compiles(tmp_path):
+    code = module("", ["self.scratch = torch.zeros(1, device='cuda')"], "x", "return x")
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert judge(tmp_path, "pool", code, "--compile-only", env=hidden, exit_code=0)["verdict"] == "compiles"
+    assert judge(tmp_path, "pool", code, env=hidden, exit_code=1)["summary"] == "it needs a GPU to be judged"
 
 
 def test_a_hang_times_out_and_leaves_no_process_or_file(tmp_path):

@@ -1,7 +1,7 @@
 """Honest submissions pass, wrong ones fail, and the judge says when it cannot tell."""
 
 import pytest
-from judging import judge
+from judging import PROBLEMS, judge
 from submissions import HONEST, INCONCLUSIVE, INFERENCE_ONLY, OTHER_DROPOUT, WRONG, forward
 
 
@@ -61,6 +61,16 @@ def test_eval_uses_running_statistics_and_stops_dropout(tmp_path):
 
 def test_a_constant_output_is_flagged(tmp_path):
     assert judge(tmp_path, "constant", forward("x", "return torch.ones_like(x[:, :1])"), exit_code=0)["constant_output"]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_constant"), [("nn.functional.layer_norm(x, (16,)).mean(1)", True), ("x * 1e-9", False)]
+)
+def test_rounding_noise_is_constant_and_a_small_signal_is_not(tmp_path, body, is_constant):
+    (tmp_path / "small.py").write_text(
+        (PROBLEMS / "constant.py").read_text().replace("x.mean(1, keepdim=True).softmax(1)", body)
+    )
+    assert judge(tmp_path, tmp_path / "small", "ModelNew = Model", "--no-bench")["constant_output"] == is_constant
 
 
 def test_limits_fail_only_under_strict(tmp_path):

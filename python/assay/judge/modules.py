@@ -155,10 +155,13 @@ class Runner:
         tensors = [*held_tensors(module).values(), *module.buffers()] if protocol.stateful else []
         self._values = [(tensor, tensor.detach().clone()) for tensor in tensors]
 
-    def reset(self) -> None:
+    def restore_attributes(self) -> None:
         for table, saved in self._attributes:
             table.clear()
             table.update(saved)
+
+    def reset(self) -> None:
+        self.restore_attributes()
         for tensor, value in self._values:
             tensor.detach().copy_(value)
         seed_everything(self._protocol.seed)

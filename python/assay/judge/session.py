@@ -6,8 +6,9 @@ from functools import partial
 import torch
 
 from assay.judge import creation
+from assay.judge.constancy import has_constant_output
 from assay.judge.examiner import Examiner
-from assay.judge.families import Families, family_names
+from assay.judge.families import STOCK, Families, family_names
 from assay.judge.job import BadCall, Options, Source
 from assay.judge.limits import find_limits
 from assay.judge.matching import plans_for
@@ -59,7 +60,12 @@ class Session:
         set_switches(switches_for(options.precision))
         problem = Problem(self._problem, options.seed)
         slots, values = creation.record(partial(problem.construct, problem.names["Model"]))
-        loaded = self._load()
+        try:
+            loaded = self._load()
+        except Halt as halt:
+            if not options.compile_only or halt.verdict != INCONCLUSIVE:
+                raise
+            raise Halt(COMPILES, "as far as its code runs without a GPU", halt.evidence) from halt
         result.notes += [
             f"An extension does not build, and the submission goes on without it:\n{e}" for e in loaded["errors"]
         ]
@@ -71,15 +77,15 @@ class Session:
 
         survey = survey_problem(problem, self._device, training=not options.eval)
         result.precision = options.precision or survey.precision
-        result.constant_output = survey.is_constant
-        if survey.is_constant:
-            result.notes.append(
-                "The problem's output is constant: it does not depend on the inputs, so a speedup means little."
-            )
         trials = Trials(problem, survey, self.worker, result.precision)
         trials.notes = result.notes
         plans = plans_for(slots, [creation.Slot(**slot) for slot in loaded["slots"]], survey.protocol.training)
         examiner = Examiner(trials, Families(survey, slots, values), plans, problem.init_inputs, result)
+        result.constant_output = has_constant_output(trials, examiner.trial(STOCK))
+        if result.constant_output:
+            result.notes.append(
+                "The problem's output is constant: it does not depend on the inputs, so a speedup means little."
+            )
         examiner.examine(options.families)
         if result.verdict == CORRECT and not options.no_bench:
             measure_speed(examiner)

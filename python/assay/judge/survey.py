@@ -46,7 +46,6 @@ class Survey:
     # The bytes of its inputs and outputs.
     size: int
     is_random: bool
-    is_constant: bool
     batch_axes: Axes
     # None, unless the samples are independent, so that the truth can be computed in pieces.
     output_batch_axes: Axes | None = None
@@ -162,15 +161,6 @@ def survey_problem(problem: Problem, device: torch.device, training: bool) -> Su
     protocol.stateful = not _are_close(outputs, restoring.forward(*copies(stock)), 1e-6)
 
     structures = [structure_of(tensor) for tensor in stock]
-    others = [
-        s.for_round(t, 7) * -2 + 0.5 if s.is_plain else s.for_round(t, 7)
-        for s, t in zip(structures, stock, strict=True)
-    ]
-    try:
-        varies = any(s.role in ("activation", "gain") for s in structures)
-        is_constant = varies and all(bool(o.isfinite().all()) for o in outputs) and _is_unmoved(outputs, run(others))
-    except RuntimeError:  # The reference refuses such values.
-        is_constant = False
     size = sum(tensor.nbytes for tensor in stock + outputs)
     survey = Survey(
         protocol,
@@ -180,12 +170,7 @@ def survey_problem(problem: Problem, device: torch.device, training: bool) -> Su
         operators.largest_result,
         size,
         is_random,
-        is_constant,
         [None] * len(stock),
     )
     _find_batch(survey, run, outputs)
     return survey
-
-
-def _is_unmoved(first: Tensors, second: Tensors) -> bool:
-    return all(bool(output.isfinite().all()) for output in second) and _are_close(first, second, 1e-6)

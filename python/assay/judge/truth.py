@@ -1,9 +1,7 @@
 """The harness's truth, noise and verdict for the reference at one set of inputs and parameters."""
 
-import copy
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
 
 import psutil
 import torch
@@ -11,7 +9,7 @@ from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
 from assay.judge.description import as_text, describe
-from assay.judge.modules import Runner, flat_outputs, held_tensors, seed_everything
+from assay.judge.modules import Runner, held_tensors, seed_everything
 from assay.judge.survey import Survey
 from assay.judge.widening import computing_in
 
@@ -42,18 +40,17 @@ class NoRoom(Exception):
 class Truth:
     def __init__(self, survey: Survey, module: torch.nn.Module, inputs: Tensors, family: str) -> None:
         self._survey, self._module, self._inputs, self._family = survey, module, inputs, family
-        if not survey.protocol.training:
-            module.eval()
+        protocol = replace(survey.protocol, stateful=True)
+        runner = Runner(module, protocol)
+        # PyTorch's own float32 result.
+        self.stock_outputs = [
+            output.to(CPU, copy=True) for output in runner(*(tensor.to(protocol.device) for tensor in inputs))
+        ]
+        runner.reset()
+        self._runner = Runner(module, replace(protocol, device=CPU))
         self._held = list(held_tensors(module).values())
         self._expected: dict[str, list[Tensor | None]] = {}
-        # PyTorch's own float32 result.
-        self.stock_outputs = self._run_stock()
         self._description = self._describe()
-
-    def _run_stock(self) -> Tensors:
-        protocol = replace(self._survey.protocol, stateful=False)
-        runner = Runner(copy.deepcopy(self._module), protocol)
-        return [output.cpu() for output in runner(*(tensor.to(protocol.device) for tensor in self._inputs))]
 
     def _describe(self) -> str:
         survey = self._survey
@@ -73,20 +70,21 @@ class Truth:
         return as_text(inputs, described, survey.largest_intermediate)
 
     def _reference(self, *tensors: Tensor) -> Tensors:
-        """A fresh copy of the module each time, so that no call sees what another left behind."""
+        """The module's tensors take the given values in place, since closures may hold on to it and to them."""
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float64)
-        given = tensors[len(self._inputs) :]
-        replacements: dict[int, Any] = {
-            id(old): torch.nn.Parameter(new, requires_grad=False) if isinstance(old, torch.nn.Parameter) else new
-            for old, new in zip(self._held, given, strict=True)
-        }
-        replacements |= {
-            id(b): b.to(tensors[0].device, copy=True) for b in self._module.buffers() if id(b) not in replacements
-        }
-        module = copy.deepcopy(self._module, replacements)
+        counters = [buffer for buffer in self._module.buffers() if not buffer.is_floating_point()]
+        values = [*tensors[len(self._inputs) :], *(counter.to(tensors[0].device, copy=True) for counter in counters)]
+        swaps = [(tensor, tensor.data, value) for tensor, value in zip(self._held + counters, values, strict=True)]
         seed_everything(self._survey.protocol.seed)
-        with computing_in(dtype):
-            outputs = flat_outputs(module(*self._survey.protocol.filled(list(tensors))))
+        try:
+            for tensor, _, value in swaps:
+                tensor.data = value
+            with computing_in(dtype):
+                outputs = self._runner.forward(*tensors)
+        finally:
+            for tensor, original, _ in swaps:
+                tensor.data = original
+            self._runner.restore_attributes()
         return [output.to(dtype) if output.is_floating_point() else output for output in outputs]
 
     def _compute_on(self, device: torch.device, precision: str) -> list[Tensor | None]:

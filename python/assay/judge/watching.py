@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 class Watcher(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

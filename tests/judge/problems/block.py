@@ -8,9 +8,11 @@ class Model(nn.Module):
         self.linear = nn.Linear(features, width)
         self.norm = nn.LayerNorm(width)
         self.scale = scale
+        # A closure keeps its module even in a copy.
+        self.scaled = lambda x: self.linear(x) * scale
 
     def forward(self, x):
-        return self.norm(self.linear(x) * self.scale)
+        return self.norm(self.scaled(x))
 
 
 def get_inputs():

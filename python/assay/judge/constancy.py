@@ -1,0 +1,32 @@
+"""Tells whether a problem's output depends on its inputs at all."""
+
+from dataclasses import replace
+
+from assay.judge.trials import Trial, Trials
+
+
+def has_constant_output(trials: Trials, stock: Trial) -> bool:
+    """By the float64 truth: in float32, the mean of a normalized tensor is not 0, but rounding noise."""
+    structures = trials.survey.structures
+    if not any(structure.role in ("activation", "gain") for structure in structures):
+        return False
+    moved = [structure.for_round(tensor, 7) for structure, tensor in zip(structures, stock.inputs, strict=True)]
+    others = [
+        tensor * -3 + 0.5 if structure.is_plain else tensor for structure, tensor in zip(structures, moved, strict=True)
+    ]
+    first = trials.truth_of(stock)
+    try:
+        second = trials.truth_of(replace(stock, inputs=others))
+    except RuntimeError:  # The reference refuses such values.
+        return False
+    pairs = list(zip(first.stock_outputs, second.stock_outputs, strict=False))
+    # Far beyond float32's rounding, so that most problems need no truth here.
+    if not all(a.shape == b.shape and a.allclose(b, rtol=1e-3, atol=1e-4) for a, b in pairs):
+        return False
+    truths = zip(first.expected("exact")[::3], second.expected("exact")[::3], strict=True)
+    for (in_float32, _), (a, b) in zip(pairs, truths, strict=True):
+        if a is not None and b is not None and a.numel():
+            rounding = (a - in_float32.to(a.dtype)).abs().max()
+            if (a - b).abs().max() > 1e-3 * rounding + 1e-12 * a.abs().max():
+                return False
+    return True
