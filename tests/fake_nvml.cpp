@@ -23,7 +23,8 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* address, void** card) {
 int nvmlDeviceGetCurrentClocksThrottleReasons(void* card, uint64_t* reasons) {
   constexpr uint64_t kIdle = 1;
   constexpr uint64_t kPowerCap = 4;
-  *reasons = card == &busy_card && ++busy_card % 2 == 0 ? kPowerCap : kIdle;
+  ++busy_card;
+  *reasons = card == &busy_card && busy_card % 2 == 0 ? kPowerCap : kIdle;
   return 0;
 }
 

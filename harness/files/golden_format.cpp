@@ -27,7 +27,8 @@ void require_golden(const Hdf5File& file) {
 }
 
 void require_checksum(const Hdf5File& file, const std::string& dataset, uint64_t checksum) {
-  if (checksum != static_cast<uint64_t>(file.integer(dataset, "checksum"))) {
+  const auto stored = static_cast<uint64_t>(file.integer(dataset, "checksum"));
+  if (checksum != stored) {
     file.fail(dataset + " does not match its checksum: the file was changed after it was written");
   }
 }

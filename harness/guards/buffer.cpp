@@ -66,8 +66,8 @@ Placement placement_for(const Shape& shape, Layout layout) {
   return {.strides = strides_for(shape, layout), .offset = layout == Layout::kMisaligned ? 1 : 0};
 }
 
-Buffer::Buffer(const Shape& shape, at::ScalarType dtype, const Placement& placement, at::Device device, bool red_zones)
-    : shape_(shape), strides_(placement.strides), dtype_(dtype) {
+Buffer::Buffer(Shape shape, at::ScalarType dtype, const Placement& placement, at::Device device, bool red_zones)
+    : shape_(std::move(shape)), strides_(placement.strides), dtype_(dtype) {
   const auto element_bytes = static_cast<int64_t>(c10::elementSize(dtype));
   span_bytes_ = span_elements(shape_, strides_) * element_bytes;
   // As long as the tensor itself, up to a limit, so that an index off by a row, a plane or a sample lands in it.

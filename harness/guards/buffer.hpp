@@ -15,7 +15,7 @@ Placement placement_for(const Shape& shape, Layout layout);
 class Buffer {
  public:
   /// With `red_zones` false, the tensor ends exactly where an allocation of its own ends, as a sanitizer needs it.
-  Buffer(const Shape& shape, at::ScalarType dtype, const Placement& placement, at::Device device, bool red_zones);
+  Buffer(Shape shape, at::ScalarType dtype, const Placement& placement, at::Device device, bool red_zones);
 
   [[nodiscard]] const at::Tensor& tensor() const { return tensor_; }
 

@@ -22,8 +22,9 @@ class GoldenFile {
   template <typename Element>
   [[nodiscard]] std::vector<Element> input(const std::string& name) const {
     const std::vector<std::byte> bytes = input_bytes(name, kind_of<Element>());
+    const size_t count = bytes.size() / sizeof(Element);
     const auto* first = reinterpret_cast<const Element*>(bytes.data());
-    return {first, first + bytes.size() / sizeof(Element)};
+    return {first, first + count};
   }
 
   /// The verdict on the whole row-major output, in host or GPU memory; for the GPU's, it first waits for the device.

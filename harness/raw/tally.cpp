@@ -48,7 +48,10 @@ void ElementTally::add(double actual, double truth, double error, double noise, 
   }
 
   ++position_;
-  for (size_t axis = index_.size(); axis-- > 0 && ++index_[axis] == statistics_.shape[axis];) {
+  for (size_t axis = index_.size(); axis-- > 0;) {
+    if (++index_[axis] < statistics_.shape[axis]) {
+      break;
+    }
     index_[axis] = 0;
   }
 }

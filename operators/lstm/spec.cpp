@@ -175,7 +175,7 @@ std::vector<Family> families() {
   return all;
 }
 
-std::string exclusion(const Family& family, Precision precision, const Params& params) {
+const char* exclusion(const Family& family, Precision precision, const Params& params) {
   const bool saturates = (family.activations && std::abs(family.activations->spread) >= 100) ||
                          family.scaling == Scaling::kBatch || family.scaling == Scaling::kOutputChannels ||
                          family.special == Special::kInfinity;
