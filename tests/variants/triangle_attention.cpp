@@ -53,7 +53,7 @@ at::Tensor masked(const Steps& steps, const at::Tensor& scores, const at::Tensor
   if (masking == op::Masking::kQueryKey) {
     return scores.masked_fill(hidden.unsqueeze(1).unsqueeze(1), -INFINITY);
   }
-  return scores.masked_fill(hidden.unsqueeze(2).unsqueeze(2), steps.row_mask_is_infinite ? -INFINITY : -1e9);
+  return scores.masked_fill(hidden.unsqueeze(2).unsqueeze(2), steps.row_mask_is_infinite ? -INFINITY : -1e9F);
 }
 
 at::Tensor compute(const Steps& steps, const op::Arguments& a, const op::Options& options) {
