@@ -40,6 +40,11 @@ def test_wide_quartiles_or_a_drifting_machine_are_too_noisy(against_sample):
     assert found[f"{POOL}/assay"] == found[f"{CONV}/assay"] == "too noisy"
 
 
+def test_a_quarter_of_a_microsecond_is_no_slowdown(tmp_path):
+    old, new = (saved(scaled(sample(), f"{POOL}/assay", share), tmp_path / f"{share}") for share in (0.004, 0.00418))
+    assert verdicts(old, new)[f"{POOL}/assay"] == "too noisy"
+
+
 def test_a_missing_or_wrong_case_fails_and_a_new_one_does_not(against_sample, tmp_path):
     fewer = sample()
     fewer["benchmarks"] = [found for found in fewer["benchmarks"] if not found["name"].startswith(POOL)]

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from assay.report.results import BadResults, Contest, Run, Timing
 
 DEFAULT_THRESHOLD = 0.03
+# Half the resolution of CUDA events. A tiny kernel moves by this much from one machine to the next.
+LEAST_DOUBT_MILLISECONDS = 0.25e-3
 FAILING = ("slower", "missing", "failed")
 
 
@@ -32,7 +34,7 @@ def _estimate(repetitions: list[Timing]) -> tuple[float, float]:
     spread = statistics.median(timing.counters["q3_ms"] - timing.counters["q1_ms"] for timing in repetitions)
     within = 1.57 * spread / math.sqrt(sum(timing.rounds for timing in repetitions))
     between = 2 * statistics.stdev(times) / math.sqrt(len(times)) if len(times) > 1 else 0
-    return middle, max(within, between) / middle
+    return middle, max(within, between, LEAST_DOUBT_MILLISECONDS) / middle
 
 
 def _drift(old: Contest, new: Contest) -> float:
