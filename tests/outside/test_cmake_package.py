@@ -75,7 +75,7 @@ def test_the_example_and_its_tutorial(prefix, tmp_path, device):
 
 def check_consumer(build, assay):
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if "/_deps/" not in entry["command"].partition(" -o ")[2]:
+        if "_deps/" not in entry["command"].partition(" -o ")[2]:
             assert not re.search(r" -(O\d|W\w+|gencode|f[a-z-]+|DNDEBUG)\b", entry["command"])
     assert "cpu/mine/golden" in call(build / "my_pool_tests", "--gtest_list_tests")
     ctest(build, "-L", "cpu")
