@@ -185,7 +185,7 @@ const char* exclusion(const Family& family, Precision precision, const Params& p
   if (precision < Precision::kTf32) {
     return "";
   }
-  for (const char* name : {"huge", "huge_negative", "batch_scales", "output_scales"}) {
+  for (const char* name : {"huge", "huge_negative", "output_scales"}) {
     if (family.name == name) {
       return "rounding such large operands to TF32 flips gates; 'saturated' and 'input_scales' stand in";
     }
@@ -193,7 +193,11 @@ const char* exclusion(const Family& family, Precision precision, const Params& p
   if (family.is_integral()) {
     return "whole numbers as recurrent weights amplify TF32's rounding at every step";
   }
-  return family.name == "long_memory" ? "TF32's rounding piles up in so long a memory; 'strong_weights' stands in" : "";
+  constexpr int64_t kMostRememberedSteps = 128;
+  if (family.name == "long_memory" && params.integers("shape").at(1) > kMostRememberedSteps) {
+    return "TF32's rounding piles up in so long a memory; 'strong_weights' stands in";
+  }
+  return "";
 }
 
 Spec make_spec() {
