@@ -1,8 +1,10 @@
-// Hopper's warpgroup matrix instructions, barriers and bulk copies. Device code may use these only under ASSAY_HOPPER.
+// Hopper's warpgroup matrix instructions, barriers, clusters and bulk copies. Device code needs ASSAY_HOPPER.
 #pragma once
 
 #include <cstdint>
 #include <cuda/ptx>
+
+#include "assay/kernels/common/ptx.cuh"
 
 // The host pass sees the code too, so that it is checked there.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) || !defined(__CUDA_ARCH__)
@@ -11,19 +13,7 @@
 
 namespace assay::kernels {
 
-inline constexpr int kWarpThreads = 32;
 inline constexpr int kWarpgroupThreads = 128;
-
-/// To the nearest TF32 value. The tensor cores would truncate.
-__device__ inline float round_to_tf32(float value) {
-  uint32_t bits;
-#if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#endif
-  return __uint_as_float(bits);
-}
 
 #ifdef ASSAY_HOPPER
 
@@ -47,11 +37,31 @@ __device__ inline void wait_for_phase(uint64_t* barrier, uint32_t parity) {
 /// Starts a copy from global to shared memory, which the barrier's current phase then also waits for. This thread must
 /// not have arrived there yet. Addresses and size are multiples of 16.
 __device__ inline void start_bulk_copy(void* target, const void* source, uint32_t bytes, uint64_t* barrier) {
-  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(
-                   static_cast<uint32_t>(__cvta_generic_to_shared(barrier))),
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
                "r"(bytes)
                : "memory");
   cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, target, source, bytes, barrier);
+}
+
+/// Arrives at the barrier, whose phase then also waits for so many bytes. They may have come already.
+__device__ inline void arrive_expecting(uint64_t* barrier, uint32_t bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+}
+
+/// Stores four floats in a block of this cluster, and counts them toward a barrier there. Both pointers are to this
+/// block's own shared memory, and stand for the same places in the other's.
+__device__ inline void send_to_block(int rank, float* target, float4 values, uint64_t* barrier) {
+  asm volatile(
+      "{\n.reg .b32 there, barrier;\nmapa.shared::cluster.u32 there, %0, %2;\nmapa.shared::cluster.u32 barrier, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [there], {%3, %4, %5, %6}, [barrier];\n}"
+      ::"r"(shared_address(target)), "r"(shared_address(barrier)), "r"(rank), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
+      : "memory");
+}
+
+/// A barrier for all threads of the cluster, which orders their accesses to memory.
+__device__ inline void sync_cluster() {
+  cuda::ptx::barrier_cluster_arrive();
+  cuda::ptx::barrier_cluster_wait();
 }
 
 /// A K-major operand in shared memory without swizzle: 16 bytes a row for the first four of eight terms, and the same
@@ -60,7 +70,7 @@ struct MatrixDescriptor {
   uint32_t low;
 
   __device__ static MatrixDescriptor at(const void* start, int half_rows) {
-    return {static_cast<uint32_t>(__cvta_generic_to_shared(start)) / 16 | static_cast<uint32_t>(half_rows) << 16U};
+    return {shared_address(start) / 16 | static_cast<uint32_t>(half_rows) << 16U};
   }
   __device__ MatrixDescriptor operator+(int rows) const { return {low + rows}; }
   /// The high word is the distance between groups of eight rows.

@@ -5,6 +5,24 @@
 
 namespace assay::kernels {
 
+inline constexpr int kWarpThreads = 32;
+
+__device__ inline uint32_t shared_address(const void* pointer) { return static_cast<uint32_t>(__cvta_generic_to_shared(pointer)); }
+
+/// To the nearest TF32 value. The tensor cores would truncate.
+__device__ inline float round_to_tf32(float value) {
+  uint32_t bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return __uint_as_float(bits);
+}
+
+/// Asks for the line that holds `address`.
+__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 /// The larger value, or NaN if either is NaN. `fmaxf` would drop the NaN.
 __device__ inline float max_keeping_nan(float a, float b) {
   float result;

@@ -21,8 +21,7 @@ int64_t output_size(const Axis& axis, const char* name) {
   require(axis.output_padding < axis.stride || axis.output_padding < axis.dilation, kName,
           ": output padding must be smaller than either stride or dilation, but is ", axis.output_padding, " along ",
           name);
-  const int64_t size =
-      (axis.size - 1) * axis.stride - 2 * axis.padding + (axis.kernel - 1) * axis.dilation + axis.output_padding + 1;
+  const int64_t size = unchecked_output_size(axis);
   require(size > 0, kName, ": output size is too small: it would be ", size, " along ", name);
   return size;
 }

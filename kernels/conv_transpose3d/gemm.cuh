@@ -14,7 +14,7 @@
 
 #include <algorithm>
 
-#include "assay/kernels/common/error.hpp"
+#include "assay/kernels/common/launch.cuh"
 #include "assay/kernels/conv_transpose3d/gemm_consumer.cuh"
 #include "assay/kernels/conv_transpose3d/gemm_producer.cuh"
 
@@ -28,21 +28,14 @@ void launch_gemm(Kernel* kernel, GemmLayout layout, const Target& target, const 
                  const Extra&... extra) {
   layout.aligned_pairs = layout.aligned_pairs && reinterpret_cast<uintptr_t>(operands.input) % sizeof(float2) == 0;
   pack_weights(layout, operands.weight, operands.workspace, stream);
-  // Always the device's limit: a smaller value could undercut another host thread's launch of the same kernel.
-  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, target.shared_bytes_per_block),
-             "reserving shared memory");
   // The kernel starts, and sets up its barriers, while the weights are still being packed.
-  cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early_start.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t configuration{
-      .gridDim = dim3(std::min(layout.tiles, target.multiprocessors)),
-      .blockDim = dim3(kGemmThreads),
-      .dynamicSmemBytes = static_cast<size_t>(layout.shared_bytes()),
-      .stream = stream,
-      .attrs = &early_start,
-      .numAttrs = 1,
+  const Grid grid{
+      .blocks = dim3(std::min(layout.tiles, target.multiprocessors)),
+      .threads = kGemmThreads,
+      .shared_bytes = layout.shared_bytes(),
+      .overlaps = true,
   };
-  check_cuda(cudaLaunchKernelEx(&configuration, kernel, layout, operands, extra...), "launching the implicit GEMM");
+  launch(kernel, grid, target, stream, layout, operands, extra...);
 }
 
 #ifdef ASSAY_HOPPER

@@ -52,6 +52,10 @@ int least_pitch(const GemmAxis& axis) {
                   std::max({axis.cells, axis.size - axis.origin, axis.cells + axis.origin + axis.reach}));
 }
 
+bool has_empty_phase(const GemmAxis& axis) {
+  return std::any_of(axis.phases.begin(), axis.phases.begin() + axis.stride, [](const Phase& phase) { return phase.taps == 0; });
+}
+
 int most_taps(const GemmAxis& axis) { return std::ranges::max(axis.phases, {}, &Phase::taps).taps; }
 
 /// Sizes a stage of `rows` height taps and 2^`chunk_shift` chunks, and returns its bytes.
@@ -60,7 +64,7 @@ int64_t size_stage(GemmLayout& layout, const GemmShape& shape, int rows, int chu
                             int64_t{rows - 1} * layout.height.input_step * layout.row_pitch.value();
   const int64_t width_taps = shape.width_phases == 1 ? most_taps(layout.width) : layout.width.kernel;
   const int64_t input_vectors = round_up<int64_t>(positions, 8) * 2 * layout.parts << chunk_shift;
-  const int64_t vectors = input_vectors + (rows * width_taps * layout.tap_vectors() << chunk_shift);
+  const int64_t vectors = input_vectors + (rows * width_taps * layout.tap_vectors() << chunk_shift) + (kTileChannels - layout.weight_rows);
   layout.stage_rows = rows;
   layout.stage_chunk_shift = chunk_shift;
   layout.stage_positions = static_cast<int>(round_up<int64_t>(positions, 8));
@@ -130,7 +134,7 @@ void list_products(GemmLayout& layout, const GemmShape& shape) {
 }  // namespace
 
 std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& shape, const Target& target) {
-  const auto [batch, channels, depth, height, width] = output_shape(problem);
+  const auto [batch, channels, depth, height, width] = unchecked_output_shape(problem);
   if (target.architecture != 90 || !fits(problem.depth, depth) || !fits(problem.height, height) ||
       !fits(problem.width, width)) {
     return std::nullopt;
@@ -168,6 +172,7 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   layout.sample_positions = Divisor(static_cast<int>(sample_positions));
   layout.positions_are_outputs = layout.depth.stride * layout.height.stride * layout.width.stride == 1 &&
                                  pitch == width && layout.plane_rows.value() == height;
+  layout.has_empty_phase = has_empty_phase(layout.depth) || has_empty_phase(layout.height) || has_empty_phase(layout.width);
   layout.batch = static_cast<int>(batch);
   layout.groups = static_cast<int>(problem.groups);
   layout.group_in = static_cast<int>(group_in);
@@ -175,6 +180,11 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   layout.chunks = ceil_div(layout.group_in, kChunkChannels);
   layout.channel_tiles = Divisor(static_cast<int>(channel_tiles));
   layout.weight_sets = Divisor(static_cast<int>(problem.groups * channel_tiles));
+#ifdef X_FEWROWS
+  layout.weight_rows = std::min(round_up(layout.group_out, 8), kTileChannels);
+#else
+  layout.weight_rows = 64;
+#endif
   layout.tiles = static_cast<int>(tiles);
   layout.sample_stride = strides[0];
   layout.channel_stride = static_cast<int>(strides[1]);

@@ -5,6 +5,22 @@
 
 namespace assay::kernels::conv_transpose3d {
 
+constexpr int64_t unchecked_output_size(const Axis& axis) {
+  return (axis.size - 1) * axis.stride - 2 * axis.padding + (axis.kernel - 1) * axis.dilation + axis.output_padding + 1;
+}
+
+constexpr std::array<int64_t, 5> unchecked_output_shape(const Problem& problem) {
+  return {problem.batch, problem.out_channels, unchecked_output_size(problem.depth), unchecked_output_size(problem.height),
+          unchecked_output_size(problem.width)};
+}
+
+/// The axis that gives only `count` of the outputs, from `first` on. The wgmma path takes it, though PyTorch might not.
+constexpr Axis cropped(Axis axis, int64_t first, int64_t count) {
+  axis.padding += first;
+  axis.output_padding += count - unchecked_output_size(axis);
+  return axis;
+}
+
 /// The input's strides in elements, given or contiguous.
 std::array<int64_t, 5> input_strides(const Problem& problem);
 

@@ -97,7 +97,9 @@ struct StoreOutputs {
   }
 
   __device__ void add(const Pass& pass, const float (&sums)[1][Positions / 2]) const {
-    if (__all_sync(~0U, tile.first_channel + thread_channel() >= layout.group_out)) {
+    const bool is_empty = layout.depth.phases[pass.depth].taps == 0 || layout.height.phases[pass.height].taps == 0 ||
+                          layout.width.phases[pass.width].taps == 0;
+    if (is_empty || __all_sync(~0U, tile.first_channel + thread_channel() >= layout.group_out)) {
       return;
     }
     if (layout.width.stride == 1 && layout.width.output % 2 == 0 &&
@@ -127,6 +129,22 @@ __global__ void __launch_bounds__(kGemmThreads, 1)
 #endif
 }
 
+constexpr int kFillThreads = 256;
+constexpr int kFillFloats = 16 * kFillThreads;
+
+/// Phases without a tap would be stored a float here and a float there. This stores the bias in order, everywhere.
+__global__ void __launch_bounds__(kFillThreads) fill_kernel(Operands operands, int64_t volumes, int64_t volume, int channels) {
+  const int64_t runs = ceil_div<int64_t>(volume, kFillFloats);
+  for (int64_t run = blockIdx.x; run < volumes * runs; run += gridDim.x) {
+    const float bias = operands.bias == nullptr ? 0 : operands.bias[run / runs % channels];
+    float* target = operands.output + run / runs * volume;
+    const int64_t first = run % runs * kFillFloats;
+    for (int64_t i = first + threadIdx.x; i < min(first + kFillFloats, volume); i += kFillThreads) {
+      target[i] = bias;
+    }
+  }
+}
+
 std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target) {
   return plan_gemm(problem, {.group_positions = group_positions(problem.accuracy == Accuracy::kFp32 ? 2 : 1)}, target);
 }
@@ -142,6 +160,12 @@ void run_wgmma(const Plan& plan, const Operands& operands, cudaStream_t stream) 
   const std::optional<GemmLayout> layout = layout_of(plan.problem, plan.target);
   if (!layout) {
     throw InvalidArgument("conv_transpose3d: the plan was changed after it was made");
+  }
+  if (layout->has_empty_phase) {
+    const auto [batch, channels, depth, height, width] = plan.output_shape;
+    constexpr int kResidentBlocks = 8;
+    launch(fill_kernel, {.blocks = dim3(kResidentBlocks * plan.target.multiprocessors), .threads = kFillThreads}, plan.target,
+           stream, operands, batch * channels, depth * height * width, static_cast<int>(channels));
   }
   launch_gemm(layout->parts == 1 ? wgmma_kernel<1> : wgmma_kernel<2>, *layout, plan.target, operands, stream);
 }

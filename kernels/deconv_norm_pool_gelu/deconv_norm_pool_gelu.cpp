@@ -11,7 +11,7 @@ constexpr const char* kName = "deconv_norm_pool_gelu";
 
 }  // namespace
 
-std::string_view name_of(Path path) { return path == Path::kFused ? "fused" : "direct"; }
+std::string_view name_of(Path path) { return std::array{"direct", "fused", "slabs"}[static_cast<size_t>(path)]; }
 
 std::array<int64_t, 5> output_shape(const Problem& problem) {
   constexpr std::array<const char*, 3> kAxes{"depth", "height", "width"};
@@ -28,11 +28,14 @@ std::array<int64_t, 5> output_shape(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   Plan plan{.problem = problem, .output_shape = output_shape(problem), .target = target};
-  if (const auto bytes = path == Path::kDirect ? std::nullopt : fused_workspace_bytes(problem, target)) {
-    plan.path = Path::kFused;
-    plan.workspace_bytes = *bytes;
+  for (const auto& [tuned, workspace_bytes] : {std::pair(Path::kFused, &fused_workspace_bytes), std::pair(Path::kSlabs, &slabs_workspace_bytes)}) {
+    if (const auto bytes = path.value_or(tuned) == tuned ? workspace_bytes(problem, target) : std::nullopt) {
+      plan.path = tuned;
+      plan.workspace_bytes = *bytes;
+      break;
+    }
   }
-  require(!path || path == plan.path, kName, ": the fused path cannot serve this problem on this device");
+  require(!path || path == plan.path, kName, ": the ", name_of(path.value_or(plan.path)), " path cannot serve this problem on this device");
   return plan;
 }
 
@@ -41,7 +44,7 @@ void run(const Plan& plan, const Operands& operands, const Norm& norm, cudaStrea
     conv_transpose3d::require_operands(kName, operands, plan.workspace_bytes);
     require(norm.offset != nullptr && norm.gain != nullptr && norm.shift != nullptr, kName,
             ": offset, gain and shift must not be null");
-    (plan.path == Path::kFused ? run_fused : run_direct)(plan, operands, norm, stream);
+    std::array{run_direct, run_fused, run_slabs}[static_cast<size_t>(plan.path)](plan, operands, norm, stream);
   }
 }
 

@@ -1,5 +1,5 @@
 // ConvTranspose3d, plus a scalar, LayerNorm over width, AvgPool3d and GELU in its erf form, on float32 tensors.
-// No path stores the convolution's result.
+// No path stores the whole of the convolution's result.
 #pragma once
 
 #include "assay/kernels/conv_transpose3d/conv_transpose3d.hpp"
@@ -16,6 +16,7 @@ struct Problem {
 enum class Path : uint8_t {
   kDirect,  ///< One thread a row of outputs. Serves every problem, on the CPU too.
   kFused,   ///< An implicit GEMM on Hopper's tensor cores, with all the rest in its epilogue.
+  kSlabs,  ///< The same GEMM, for any width and pooling: a slab at a time, and then a kernel for the rest.
 };
 
 std::string_view name_of(Path path);

@@ -24,4 +24,9 @@ std::optional<int64_t> fused_workspace_bytes(const Problem& problem, const Targe
 
 void run_fused(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream);
 
+/// Nothing if the slabs path cannot run the problem.
+std::optional<int64_t> slabs_workspace_bytes(const Problem& problem, const Target& target);
+
+void run_slabs(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream);
+
 }  // namespace assay::kernels::deconv_norm_pool_gelu

@@ -9,10 +9,6 @@
 namespace assay::kernels::lstm {
 namespace {
 
-int64_t state_floats(const Problem& problem) { return problem.batch * problem.width(); }
-
-int64_t sequence_floats(const Problem& problem) { return state_floats(problem) * problem.steps; }
-
 /// The states are those of this layer alone: (directions, batch, hidden).
 struct Step {
   Problem problem;

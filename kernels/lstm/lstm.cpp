@@ -8,9 +8,16 @@ namespace {
 
 constexpr const char* kName = "lstm";
 
+Path fastest_path(const Problem& problem, const Target& target) {
+  if (!can_run_layers(problem, target)) {
+    return Path::kDirect;
+  }
+  return target.architecture == 90 && problem.hidden <= kMostClusterUnits ? Path::kCluster : Path::kStepwise;
+}
+
 }  // namespace
 
-std::string_view name_of(Path /*path*/) { return "direct"; }
+std::string_view name_of(Path path) { return std::array{"direct", "stepwise", "cluster"}[static_cast<size_t>(path)]; }
 
 void validate(const Problem& problem) {
   require_in_range(kName, "the batch size", problem.batch, 0);
@@ -26,10 +33,11 @@ void validate(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   validate(problem);
-  return {.problem = problem,
-          .target = target,
-          .path = path.value_or(Path::kDirect),
-          .workspace_bytes = direct_workspace_bytes(problem)};
+  const Path fastest = fastest_path(problem, target);
+  const Path taken = path.value_or(fastest);
+  // Each path serves all that the faster ones do.
+  require(taken <= fastest, kName, ": the ", name_of(taken), " path cannot serve this problem on this device");
+  return {problem, target, taken, taken == Path::kDirect ? direct_workspace_bytes(problem) : layers_workspace_bytes(problem)};
 }
 
 void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {
@@ -50,7 +58,7 @@ void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {
     require(operands.h_n != nullptr && operands.c_n != nullptr, "lstm: h_n and c_n must not be null");
   }
   require_workspace(kName, operands.workspace, plan.workspace_bytes);
-  run_direct(plan, operands, stream);
+  (plan.path == Path::kDirect ? run_direct : run_layers)(plan, operands, stream);
 }
 
 }  // namespace assay::kernels::lstm

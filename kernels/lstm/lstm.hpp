@@ -32,6 +32,8 @@ struct Problem {
 
 enum class Path : uint8_t {
   kDirect,  ///< One launch a step and one thread a hidden unit. Serves every problem, on the CPU too.
+  kStepwise,  ///< A matrix product a layer, and then one launch a step. For sm_80 and newer.
+  kCluster,  ///< A matrix product a layer, and then one persistent launch. For Hopper, and up to 256 hidden units.
 };
 
 std::string_view name_of(Path path);
@@ -65,7 +67,7 @@ struct Operands {
 /// Throws InvalidArgument for a problem that PyTorch rejects.
 void validate(const Problem& problem);
 
-/// Validates the problem and picks the fastest path, or takes `path`.
+/// Validates the problem and picks the fastest path, or takes `path` and throws if that cannot serve it.
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path = std::nullopt);
 
 /// A GPU plan only queues work on `stream`; a CPU plan ignores it and returns when done.

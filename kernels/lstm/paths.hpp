@@ -1,12 +1,24 @@
-// The entry points of lstm's paths.
+// What the paths of lstm share, and their entry points.
 #pragma once
 
 #include "assay/kernels/lstm/lstm.hpp"
 
 namespace assay::kernels::lstm {
 
+/// The largest hidden size whose recurrent weights fit the registers of a cluster.
+inline constexpr int kMostClusterUnits = 256;
+
+constexpr int64_t state_floats(const Problem& problem) { return problem.batch * problem.width(); }
+
+constexpr int64_t sequence_floats(const Problem& problem) { return state_floats(problem) * problem.steps; }
+
 int64_t direct_workspace_bytes(const Problem& problem);
 
 void run_direct(const Plan& plan, const Operands& operands, cudaStream_t stream);
+
+/// These serve the cluster path and the stepwise one.
+bool can_run_layers(const Problem& problem, const Target& target);
+int64_t layers_workspace_bytes(const Problem& problem);
+void run_layers(const Plan& plan, const Operands& operands, cudaStream_t stream);
 
 }  // namespace assay::kernels::lstm

@@ -43,31 +43,21 @@ struct Attend {
   const float* biases;
   float* gated;
 
-  /// Where pair (a, b) of a sample lies. Every tensor keeps the order of the input, so this is the only transposition.
-  [[nodiscard]] ASSAY_HOST_DEVICE int64_t pair_at(int64_t sample, int64_t a, int64_t b) const {
-    return (sample * problem.size + (problem.ending ? b : a)) * problem.size + (problem.ending ? a : b);
-  }
-
-  [[nodiscard]] ASSAY_HOST_DEVICE bool is_masked(int64_t pair) const {
-    return (operands.float_mask != nullptr && operands.float_mask[pair] == 0) ||
-           (operands.bool_mask != nullptr && !operands.bool_mask[pair]);
-  }
-
   ASSAY_HOST_DEVICE void operator()(int64_t index) const {
     const int64_t width = problem.head_channels();
     const int64_t head = index % problem.heads;
     const int64_t j = index / problem.heads % problem.size;
     const int64_t i = index / problem.heads / problem.size % problem.size;
     const int64_t sample = index / problem.heads / problem.size / problem.size;
-    const auto in_row = [&](int64_t column) { return pair_at(sample, i, column) * problem.channels + head * width; };
+    const auto in_row = [&](int64_t column) { return pair_at(problem, sample, i, column) * problem.channels + head * width; };
     const float scale = 1 / sqrtf(static_cast<float>(width));
     const auto score = [&](int64_t k) {
       const bool by_row = problem.masking == Masking::kRowKey;
-      if (is_masked(pair_at(sample, by_row ? i : j, k))) {
+      if (is_masked(operands, pair_at(problem, sample, by_row ? i : j, k))) {
         return by_row ? kMaskedScore : -INFINITY;
       }
       return dot(queries + in_row(j), keys + in_row(k), width) * scale +
-             biases[pair_at(sample, j, k) * problem.heads + head];
+             biases[pair_at(problem, sample, j, k) * problem.heads + head];
     };
 
     float largest = -INFINITY;
@@ -87,7 +77,7 @@ struct Attend {
         sums[c] += weight * value[c];
       }
     }
-    const float* normalized = operands.output + pair_at(sample, i, j) * problem.channels;
+    const float* normalized = operands.output + pair_at(problem, sample, i, j) * problem.channels;
     for (int64_t c = 0; c < width; ++c) {
       sums[c] = sums[c] / total * sigmoid(operands.gate(head * width + c, normalized, problem.channels));
     }

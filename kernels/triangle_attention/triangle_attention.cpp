@@ -10,7 +10,7 @@ constexpr const char* kName = "triangle_attention";
 
 }  // namespace
 
-std::string_view name_of(Path /*path*/) { return "direct"; }
+std::string_view name_of(Path path) { return path == Path::kFlash ? "flash" : "direct"; }
 
 void validate(const Problem& problem) {
   require_in_range(kName, "the batch size", problem.batch, 0);
@@ -24,7 +24,11 @@ void validate(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   validate(problem);
-  return {problem, target, path.value_or(Path::kDirect), direct_workspace_bytes(problem)};
+  if (const auto bytes = path == Path::kDirect ? std::nullopt : flash_workspace_bytes(problem, target)) {
+    return {problem, target, Path::kFlash, *bytes};
+  }
+  require(path != Path::kFlash, kName, ": the flash path cannot serve this problem on this device");
+  return {problem, target, Path::kDirect, direct_workspace_bytes(problem)};
 }
 
 void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {
@@ -39,7 +43,7 @@ void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   }
   require(operands.float_mask == nullptr || operands.bool_mask == nullptr, kName, ": only one mask can be given");
   require_workspace(kName, operands.workspace, plan.workspace_bytes);
-  run_direct(plan, operands, stream);
+  (plan.path == Path::kFlash ? run_flash : run_direct)(plan, operands, stream);
 }
 
 }  // namespace assay::kernels::triangle_attention

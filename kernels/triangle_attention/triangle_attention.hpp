@@ -37,6 +37,7 @@ struct Problem {
 
 enum class Path : uint8_t {
   kDirect,  ///< One thread a query and head. Serves every problem, on the CPU too.
+  kFlash,  ///< Tensor cores and an online softmax. For sm_80 and newer, and head sizes up to 64 that 4 divides.
 };
 
 std::string_view name_of(Path path);
@@ -70,7 +71,7 @@ struct Operands {
 /// Throws InvalidArgument for a bad problem.
 void validate(const Problem& problem);
 
-/// Validates the problem and picks the fastest path, or takes `path`.
+/// Validates the problem and picks the fastest path, or takes `path` and throws if that cannot serve it.
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path = std::nullopt);
 
 /// A GPU plan only queues work on `stream`; a CPU plan ignores it and returns when done.

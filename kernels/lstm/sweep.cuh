@@ -1,0 +1,54 @@
+// What the two recurrences share: their work on one layer, and the cell's arithmetic.
+#pragma once
+
+#include <numbers>
+
+#include "assay/kernels/common/ptx.cuh"
+#include "assay/kernels/lstm/lstm.hpp"
+
+namespace assay::kernels::lstm {
+
+inline constexpr int kGates = 4;
+
+/// One direction of one layer. The pointers are those of sample 0, at the first step that the direction takes.
+struct Sweep {
+  Linear recurrent;
+  int steps = 0;
+  int64_t step_pitch = 0;        ///< In the output, and negative in reverse. Gates lie four times as far apart.
+  const float* gates = nullptr;  ///< The input's share of them.
+  float* output = nullptr;
+  const float* h0 = nullptr;  ///< Null for zeros, as c0.
+  const float* c0 = nullptr;
+  float* h_n = nullptr;  ///< May be null.
+  float* c_n = nullptr;
+};
+
+/// The first sweep is never the shorter one.
+struct Layer {
+  std::array<Sweep, 2> sweeps;
+  int directions = 0;
+  int batch = 0;
+  int hidden = 0;
+  int64_t sample_pitch = 0;  ///< As step_pitch.
+};
+
+/// The sigmoid of a gate's sum, or the tanh for the cell gate, number 2. Both are within a few 2^-24, and exact when
+/// saturated.
+__device__ inline float activate(int gate, float sum) {
+  const float stretch = gate == 2 ? 2 : 1;
+  return stretch * quick_reciprocal(1 + quick_exp2(-std::numbers::log2e_v<float> * stretch * sum)) + (1 - stretch);
+}
+
+/// Updates c and returns h. The warp's lanes `first_lane + g * LaneStep` hold the activations of this unit's gates.
+template <int LaneStep>
+__device__ float advance_cell(float activation, int first_lane, float& c) {
+  const auto gate = [&](int which) { return __shfl_sync(~0U, activation, first_lane + which * LaneStep); };
+  c = gate(1) * c + gate(0) * gate(2);
+  return gate(3) * activate(2, c);
+}
+
+void run_in_clusters(const Layer& layer, const Target& target, cudaStream_t stream);
+
+void run_stepwise(const Layer& layer, const Target& target, cudaStream_t stream);
+
+}  // namespace assay::kernels::lstm

@@ -1,0 +1,122 @@
+// The flash path's first kernel. Eight lanes normalize one pair and project it to each head's bias. They read it once
+// from memory, and then again from L1. The grid covers the padding of the biases too.
+#include <numbers>
+
+#include "assay/kernels/common/copies.cuh"
+#include "assay/kernels/common/divisor.hpp"
+#include "assay/kernels/common/launch.cuh"
+#include "assay/kernels/triangle_attention/flash.hpp"
+
+namespace assay::kernels::triangle_attention {
+namespace {
+
+constexpr int kPairLanes = 8;
+constexpr int kThreads = 128;
+/// Heads whose biases one pass over a pair gives.
+constexpr int kPassHeads = 4;
+
+__device__ float sum_over_pair(float value) {
+#pragma unroll
+  for (int distance = 1; distance < kPairLanes; distance *= 2) {
+    value += __shfl_xor_sync(~0U, value, distance);
+  }
+  return value;
+}
+
+__device__ float dot_four(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+
+/// A small problem would else wait for memory once for each parameter, in this kernel and in those that follow.
+__device__ void prefetch_parameters(const Stages& stages) {
+  constexpr int kSectorFloats = 8;
+  const Operands& operands = stages.operands;
+  const int64_t channels = stages.problem.channels;
+  const int64_t offset = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kSectorFloats;
+  const auto prefetch = [offset](const float* start, int64_t count) {
+    if (start != nullptr && offset < count) {
+      prefetch_to_l2(start + offset);
+    }
+  };
+  if (offset < channels * channels) {
+    prefetch(operands.gain, channels);
+    prefetch(operands.shift, channels);
+    prefetch(operands.bias.weight, stages.problem.heads * channels);
+    for (const Linear& linear : {operands.query, operands.key, operands.value, operands.gate, operands.out}) {
+      prefetch(linear.weight, channels * channels);
+      prefetch(linear.bias, channels);
+    }
+  }
+}
+
+template <bool Aligned>
+__global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_constant__ Stages stages, Divisor padded) {
+  admit_next_kernel();
+  const Problem& problem = stages.problem;
+  const Operands& operands = stages.operands;
+  const int member = static_cast<int>(threadIdx.x) % kPairLanes;
+  const auto [row, key] = padded.divide(static_cast<int>(blockIdx.x * (kThreads / kPairLanes) + threadIdx.x / kPairLanes));
+  const auto [sample, query] = padded.divide(row);
+  const bool exists = query < problem.size && key < problem.size;
+  const int64_t pair = pair_at(problem, sample, query, key);
+  const auto channels = static_cast<int>(problem.channels);
+  const auto heads = static_cast<int>(problem.heads);
+  const auto four = [](const float* start, int channel) { return load_four(start + channel, 4, Aligned); };
+  const auto for_each_four = [&](const auto& body) {
+#pragma unroll 2
+    for (int channel = 4 * member; channel < (exists ? channels : 0); channel += 4 * kPairLanes) {
+      body(channel, four(operands.pairs + pair * channels, channel));
+    }
+  };
+  prefetch_parameters(stages);
+  const bool hidden = !exists || (problem.masking == Masking::kQueryKey && is_masked(operands, pair));
+
+  float sum = 0;
+  for_each_four([&](int /*channel*/, float4 z) { sum += (z.x + z.y) + (z.z + z.w); });
+  const float mean = sum_over_pair(sum) / static_cast<float>(channels);
+  const auto centered = [mean](float4 z) { return float4{z.x - mean, z.y - mean, z.z - mean, z.w - mean}; };
+  float squares = 0;
+  for_each_four([&](int /*channel*/, float4 z) { squares += dot_four(centered(z), centered(z)); });
+  const float scale = rsqrtf(sum_over_pair(squares) / static_cast<float>(channels) + problem.epsilon);
+
+  for (int first_head = 0; first_head < heads; first_head += kPassHeads) {
+    float biases[kPassHeads] = {};
+    for_each_four([&](int channel, float4 z) {
+      const float4 d = centered(z);
+      const float4 gain = four(operands.gain, channel);
+      const float4 shift = four(operands.shift, channel);
+      const float4 x{d.x * scale * gain.x + shift.x, d.y * scale * gain.y + shift.y, d.z * scale * gain.z + shift.z,
+                     d.w * scale * gain.w + shift.w};
+#pragma unroll
+      for (int i = 0; i < kPassHeads; ++i) {
+        biases[i] += dot_four(x, four(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
+      }
+      if (first_head == 0) {
+        store_four(operands.output + pair * channels + channel, x, 4, Aligned);
+      }
+    });
+    float own = 0;
+#pragma unroll
+    for (int i = 0; i < kPassHeads; ++i) {
+      const float total = sum_over_pair(biases[i]);
+      own = member == i ? total : own;
+    }
+    if (const int head = first_head + member; member < kPassHeads && head < heads) {
+      own += operands.bias.bias == nullptr ? 0 : operands.bias.bias[head];
+      *stages.bias_at(sample, head, query, key) = hidden ? -INFINITY : own * std::numbers::log2e_v<float>;
+    }
+  }
+}
+
+}  // namespace
+
+void normalize(const Stages& stages, const Target& target, cudaStream_t stream) {
+  const Operands& operands = stages.operands;
+  const bool aligned = is_vector_aligned(operands.pairs) && is_vector_aligned(operands.output) &&
+                       is_vector_aligned(operands.gain) && is_vector_aligned(operands.shift) &&
+                       is_vector_aligned(operands.bias.weight);
+  const int64_t positions = stages.problem.batch * stages.padded_size * stages.padded_size;
+  launch(aligned ? normalize_kernel<true> : normalize_kernel<false>,
+         {.blocks = dim3(positions / (kThreads / kPairLanes)), .threads = kThreads}, target, stream, stages,
+         Divisor(stages.padded_size));
+}
+
+}  // namespace assay::kernels::triangle_attention
