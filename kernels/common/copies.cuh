@@ -33,6 +33,10 @@ __device__ inline void store_four(float* target, float4 values, int count, bool 
   }
 }
 
+__device__ inline float add_products(float sum, float4 a, float4 b) {
+  return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
 /// Starts a copy of `Floats`, 1 or 4, to shared memory. Unless it is `wanted`, nothing is read and zeros are written.
 template <int Floats>
 __device__ void start_copy(float* target, const float* source, bool wanted = true) {
@@ -65,11 +69,12 @@ struct MatrixPart {
 };
 
 /// `Threads` threads start copying a tile to shared memory with rows `Pitch` apart, and zeros past the matrix's end.
-template <int Rows, int Columns, int Pitch, int Threads, int Floats>
+/// In odd rows, column c goes to c ^ `Swizzle`.
+template <int Rows, int Columns, int Pitch, int Threads, int Floats, int Swizzle = 0>
 __device__ void start_tile_copy(float* target, const MatrixPart& source) {
   constexpr int kRowThreads = Columns / Floats;
   constexpr int kRowStep = Threads / kRowThreads;
-  static_assert(Threads % kRowThreads == 0);
+  static_assert(Threads % kRowThreads == 0 && kRowStep % 2 == 0);
   const int first_row = static_cast<int>(threadIdx.x) % Threads / kRowThreads;
   const int column = static_cast<int>(threadIdx.x) % kRowThreads * Floats;
   const int rows = column < source.columns ? source.rows - first_row : 0;
@@ -77,7 +82,7 @@ __device__ void start_tile_copy(float* target, const MatrixPart& source) {
 #pragma unroll(Floats == 4 ? Rows : 1)
   for (int row = 0; row < Rows; row += kRowStep) {
     if (Rows % kRowStep == 0 || first_row + row < Rows) {
-      start_copy<Floats>(target + (first_row + row) * Pitch + column, from + row * source.pitch, row < rows);
+      start_copy<Floats>(target + (first_row + row) * Pitch + (column ^ first_row % 2 * Swizzle), from + row * source.pitch, row < rows);
     }
   }
 }

@@ -4,6 +4,7 @@
 // of the sums, columns 2t and 2t + 1 of rows g and g + 8. Which real terms and columns these are is the caller's choice.
 #pragma once
 
+#include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/common/ptx.cuh"
 
 namespace assay::kernels {
@@ -51,6 +52,21 @@ template <int Parts>
 __device__ void split_right(float4 values, RightFragment<Parts>* two) {
   two[0] = RightFragment<Parts>::of({values.x, values.y});
   two[1] = RightFragment<Parts>::of({values.z, values.w});
+}
+
+struct TwoRows {
+  float4 even;
+  float4 odd;
+};
+
+/// Lanes of neighbouring rows trade, so that the even one has the `first` values of both rows, and the odd one the
+/// `second`. A store then fills whole lines of L2, which takes half lines no faster.
+__device__ inline TwoRows trade_rows(float4 first, float4 second) {
+  const bool is_odd = lane_group() % 2 == 1;
+  const float4 given = is_odd ? first : second;
+  const auto trade = [](float value) { return __shfl_xor_sync(~0U, value, 4); };
+  const float4 taken{trade(given.x), trade(given.y), trade(given.z), trade(given.w)};
+  return {is_odd ? taken : first, is_odd ? second : taken};
 }
 
 __device__ inline void mma_tf32(float (&sums)[4], const float (&left)[4], const float (&right)[2]) {

@@ -1,18 +1,17 @@
 // A block makes one tile of outputs, and each warp holds a part of it in registers. Inputs and weights arrive as
-// float32 in a ring of shared memory, in slices of 16 terms, whose rows of 64 bytes need no padding. Warps round or
-// split them as they read them. Blocks that share inputs are neighbours, and so meet in L2.
+// float32 in a ring of shared memory, 32 terms a stage, which is a line of L2. Odd rows swap their
+// halves, so that two rows' loads take different banks. Warps round or split the operands as they read them.
+// Blocks that share inputs are neighbours, and so meet in L2.
 #include <algorithm>
 
-#include "assay/kernels/common/copies.cuh"
+#include "assay/kernels/common/warp_tile.cuh"
 #include "assay/kernels/common/divisor.hpp"
 #include "assay/kernels/common/launch.cuh"
-#include "assay/kernels/common/mma.cuh"
 #include "assay/kernels/common/projection.hpp"
 
 namespace assay::kernels {
 namespace {
 
-constexpr int kSliceTerms = 16;
 constexpr int kStageSlices = 2;
 constexpr int kStageTerms = kStageSlices * kSliceTerms;
 constexpr int kStages = 3;
@@ -26,15 +25,11 @@ struct Tiling {
   static constexpr int kWarpColumns = WarpColumns;
   static constexpr int kRows = WarpsDown * WarpRows;
   static constexpr int kColumns = WarpsAcross * WarpColumns;
-  static constexpr int kSliceFloats = (kRows + kColumns) * kSliceTerms;
+  static constexpr int kStageFloats = (kRows + kColumns) * kStageTerms;
 };
 
-#ifndef X_TILE1
-#define X_TILE1 2, 4, 64, 32, 2
-#define X_TILE2 2, 2, 64, 32, 3
-#endif
-using RoundedTiling = Tiling<X_TILE1>;
-using SplitTiling = Tiling<X_TILE2>;
+using RoundedTiling = Tiling<2, 2, 64, 64, 2>;
+using SplitTiling = Tiling<2, 2, 64, 32, 3>;
 /// For problems that would leave multiprocessors without a tile.
 using SmallTiling = Tiling<2, 2, 16, 16, 4>;
 
@@ -42,89 +37,16 @@ struct Work {
   Projections projections;
   Divisor column_tiles;
   Divisor count;
-  bool aligned_operands;
-  bool aligned_outputs;
 };
 
-template <typename Tile, int Parts>
-class WarpTile {
- public:
-  __device__ void add_slice(const float* slice) {
-    const float* inputs = slice + (first_row() + lane_group()) * kSliceTerms + 4 * lane_member();
-    // Columns are dealt to two products so that a lane ends up with four neighbours.
-    const int column = first_column() + lane_group() / 2 * 4 + lane_group() % 2;
-    const float* weights = slice + (Tile::kRows + column) * kSliceTerms + 4 * lane_member();
-    const auto four = [](const float* start, int row) {
-      return *reinterpret_cast<const float4*>(start + row * kSliceTerms);
-    };
-    RightFragment<Parts> right[kAcross][2];
-#pragma unroll
-    for (int j = 0; j < kAcross; ++j) {
-      split_right<Parts>(four(weights, j / 2 * 16 + j % 2 * 2), right[j]);
-    }
-#pragma unroll
-    for (int i = 0; i < kDown; ++i) {
-      LeftFragment<Parts> left[2];
-      split_left<Parts>(four(inputs, i * kMmaRows), four(inputs, i * kMmaRows + 8), left);
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        float chain[4] = {};
-        multiply_add(Parts == 1 ? sums_[i][j] : chain, left[0], right[j][0]);
-        multiply_add(Parts == 1 ? sums_[i][j] : chain, left[1], right[j][1]);
-        if constexpr (Parts == 2) {
-#pragma unroll
-          for (int k = 0; k < 4; ++k) {
-            sums_[i][j][k] += chain[k];
-          }
-        }
-      }
-    }
-  }
-
-  /// All arguments count from the block's first row and column.
-  __device__ void store(float* outputs, int64_t pitch, const float* bias, int rows, int columns, bool aligned) const {
-#pragma unroll
-    for (int j = 0; j < kAcross; j += 2) {
-      const int column = first_column() + j * kMmaColumns + 4 * lane_member();
-      const float4 add = load_four(bias + column, bias == nullptr ? 0 : columns - column, false);
-#pragma unroll
-      for (int i = 0; i < 2 * kDown; ++i) {
-        const int row = first_row() + 8 * i + lane_group();
-        const float* first = sums_[i / 2][j] + i % 2 * 2;
-        const float* second = sums_[i / 2][j + 1] + i % 2 * 2;
-        store_four(outputs + row * pitch + column,
-                   {first[0] + add.x, first[1] + add.y, second[0] + add.z, second[1] + add.w},
-                   row < rows ? columns - column : 0, aligned);
-      }
-    }
-  }
-
- private:
-  static constexpr int kDown = Tile::kWarpRows / kMmaRows;
-  static constexpr int kAcross = Tile::kWarpColumns / kMmaColumns;
-
-  __device__ static int warp() { return static_cast<int>(threadIdx.x) / kWarpThreads; }
-  __device__ static int first_row() { return warp() / Tile::kWarpsAcross * Tile::kWarpRows; }
-  __device__ static int first_column() { return warp() % Tile::kWarpsAcross * Tile::kWarpColumns; }
-
-  float sums_[kDown][kAcross][4] = {};
-};
-
-template <typename Tile, int Floats>
-__device__ void start_stage_copy(float* stage, MatrixPart inputs, MatrixPart weights, int first_term) {
-#pragma unroll
-  for (int slice = 0; slice < kStageSlices; ++slice) {
-    const auto from_term = [term = first_term + slice * kSliceTerms](const MatrixPart& part) {
-      return MatrixPart{part.start + term, part.pitch, part.rows, part.columns - term};
-    };
-    float* target = stage + slice * Tile::kSliceFloats;
-    start_tile_copy<Tile::kRows, kSliceTerms, kSliceTerms, Tile::kThreads, Floats>(target, from_term(inputs));
-    start_tile_copy<Tile::kColumns, kSliceTerms, kSliceTerms, Tile::kThreads, Floats>(
-        target + Tile::kRows * kSliceTerms, from_term(weights));
-  }
+/// `Floats` are copied at once: 4 if all rows are aligned, else 1.
+template <typename Tile, int Rows, int Floats>
+__device__ void start_stage_copy(float* target, const MatrixPart& matrix, int first_term) {
+  start_tile_copy<Rows, kStageTerms, kStageTerms, Tile::kThreads, Floats, kSliceTerms>(
+      target, {matrix.start + first_term, matrix.pitch, matrix.rows, matrix.columns - first_term});
 }
 
-template <typename Tile, int Parts>
+template <typename Tile, int Parts, int Floats>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
     projection_kernel(const __grid_constant__ Work work) {
   extern __shared__ __align__(128) float ring[];
@@ -144,34 +66,33 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
     return;
   }
 
-  WarpTile<Tile, Parts> tile;
+  const int warp_row = static_cast<int>(threadIdx.x) / kWarpThreads / Tile::kWarpsAcross * Tile::kWarpRows;
+  const int warp_column = static_cast<int>(threadIdx.x) / kWarpThreads % Tile::kWarpsAcross * Tile::kWarpColumns;
+  WarpTile<Tile::kWarpRows, Tile::kWarpColumns, kStageTerms, Parts> tile;
   int filled = 0;
 #pragma unroll 1
   for (int term = (1 - kStages) * kStageTerms; term < terms; term += kStageTerms) {
     wait_for_copies<kStages - 2>();
     __syncthreads();
-    float* stage = ring + filled * kStageSlices * Tile::kSliceFloats;
-    if (const int ahead = term + (kStages - 1) * kStageTerms; ahead < terms && work.aligned_operands) {
-      start_stage_copy<Tile, 4>(stage, inputs, weights, ahead);
-    } else if (ahead < terms) {
-      start_stage_copy<Tile, 1>(stage, inputs, weights, ahead);
+    if (const int ahead = term + (kStages - 1) * kStageTerms; ahead < terms) {
+      float* stage = ring + filled * Tile::kStageFloats;
+      start_stage_copy<Tile, Tile::kRows, Floats>(stage, inputs, ahead);
+      start_stage_copy<Tile, Tile::kColumns, Floats>(stage + Tile::kRows * kStageTerms, weights, ahead);
     }
     commit_copies();
     filled = filled + 1 == kStages ? 0 : filled + 1;
     if (term >= 0) {
 #pragma unroll
       for (int slice = 0; slice < kStageSlices; ++slice) {
-        tile.add_slice(ring + (filled * kStageSlices + slice) * Tile::kSliceFloats);
+        const float* start = ring + filled * Tile::kStageFloats + (slice ^ lane_group() % 2) * kSliceTerms;
+tile.add_slice(start + warp_row * kStageTerms, start + (Tile::kRows + warp_column) * kStageTerms);
       }
     }
   }
-  float* outputs = projection.outputs + first_row * projection.output_pitch + first_column;
-  const float* bias = projection.linear.bias == nullptr ? nullptr : projection.linear.bias + first_column;
-  if (work.aligned_outputs) {
-    tile.store(outputs, projection.output_pitch, bias, inputs.rows, weights.rows, true);
-  } else {
-    tile.store(outputs, projection.output_pitch, bias, inputs.rows, weights.rows, false);
-  }
+  const int column = first_column + warp_column;
+  tile.store(projection.outputs + (first_row + warp_row) * projection.output_pitch + column, projection.output_pitch,
+             projection.linear.bias == nullptr ? nullptr : projection.linear.bias + column, inputs.rows - warp_row,
+             weights.rows - warp_column, Floats == 4);
 }
 
 template <typename Tile>
@@ -181,20 +102,18 @@ int64_t tile_count(int64_t rows, int64_t columns) {
 
 template <typename Tile, int Parts>
 void launch_tiles(const Projections& all, int64_t rows, const Target& target, cudaStream_t stream) {
-  Work work{all, Divisor(ceil_div(all.row_outputs, Tile::kColumns)), Divisor(all.count), true, true};
-  for (int i = 0; i < all.count; ++i) {
-    const Projection& one = all.each[i];
-    work.aligned_operands &=
-        is_vector_aligned(one.inputs, one.input_pitch) && is_vector_aligned(one.linear.weight, all.row_inputs);
-    work.aligned_outputs &= is_vector_aligned(one.outputs, one.output_pitch | all.row_outputs);
-  }
+  const bool aligned = std::ranges::all_of(all.each, [&all](const Projection& one) {
+    return is_vector_aligned(one.inputs, one.input_pitch) && is_vector_aligned(one.linear.weight, all.row_inputs) &&
+           is_vector_aligned(one.outputs, one.output_pitch | all.row_outputs);
+  });
   const Grid grid{
       .blocks = dim3(all.count * tile_count<Tile>(rows, all.row_outputs)),
       .threads = Tile::kThreads,
-      .shared_bytes = kStages * kStageSlices * Tile::kSliceFloats * int{sizeof(float)},
+      .shared_bytes = kStages * Tile::kStageFloats * int{sizeof(float)},
       .overlaps = all.overlaps,
   };
-  launch(projection_kernel<Tile, Parts>, grid, target, stream, work);
+  launch(aligned ? projection_kernel<Tile, Parts, 4> : projection_kernel<Tile, Parts, 1>, grid, target, stream,
+ Work{all, Divisor(ceil_div(all.row_outputs, Tile::kColumns)), Divisor(all.count)});
 }
 
 template <typename Tile, int Parts>

@@ -15,9 +15,6 @@ class GemmConsumer : GemmSchedule {
   template <typename MakeEpilogue>
   __device__ void run(int consumer, const MakeEpilogue& make_epilogue) const {
     Ring ring;
-#ifdef X_STAGGER
-    if (consumer == 1) { wait_for_phase(&gemm_header().filled[0], 0); const long long t = clock64(); while (clock64() - t < X_STAGGER) {} }
-#endif
     for_each_tile([&](Tile tile) {
       tile.first_position += consumer * Positions;
       auto epilogue = make_epilogue(tile);
@@ -43,6 +40,8 @@ class GemmConsumer : GemmSchedule {
  private:
   using Accumulators = float[Phases][Positions / 2];
 
+  static constexpr int kTapVectors = Parts * 2 * kTileChannels;
+
   struct StageOperands {
     MatrixDescriptor weights;
     MatrixDescriptor inputs;  ///< Those of the stage's first row.
@@ -52,7 +51,7 @@ class GemmConsumer : GemmSchedule {
     const float4* start = ring.stage(layout_);
     wait_for_phase(&gemm_header().filled[ring.slot], ring.parity);
     return {
-        MatrixDescriptor::at(start + layout_.stage_input_vectors, layout_.weight_rows),
+        MatrixDescriptor::at(start + layout_.stage_input_vectors, kTileChannels),
         MatrixDescriptor::at(start + consumer * Positions + (stage.rows - 1) * row_shift(), layout_.stage_positions)};
   }
 
@@ -94,7 +93,7 @@ class GemmConsumer : GemmSchedule {
                         at.inputs + layout_.triple[tap].inputs, true);
         }
         commit_products();
-        at = {at.weights + 3 * Parts * 2 * layout_.weight_rows, at.inputs + (chunk_of(line + 1) == 0 ? row_step : chunk_step)};
+        at = {at.weights + 3 * kTapVectors, at.inputs + (chunk_of(line + 1) == 0 ? row_step : chunk_step)};
       };
       multiply_line(0);
       wait_for_products<1>();
@@ -153,7 +152,7 @@ class GemmConsumer : GemmSchedule {
     bool begun = false;
     begin_products();
     for_each_product(phase, stage, weights, inputs, [&](MatrixDescriptor a, MatrixDescriptor b) {
-      multiply_tf32(partial, a + 2 * layout_.weight_rows, b, begun);
+      multiply_tf32(partial, a + 2 * kTileChannels, b, begun);
       multiply_tf32(partial, a, b + 2 * layout_.stage_positions, true);
       begun = true;
     });

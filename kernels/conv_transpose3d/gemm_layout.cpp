@@ -64,7 +64,7 @@ int64_t size_stage(GemmLayout& layout, const GemmShape& shape, int rows, int chu
                             int64_t{rows - 1} * layout.height.input_step * layout.row_pitch.value();
   const int64_t width_taps = shape.width_phases == 1 ? most_taps(layout.width) : layout.width.kernel;
   const int64_t input_vectors = round_up<int64_t>(positions, 8) * 2 * layout.parts << chunk_shift;
-  const int64_t vectors = input_vectors + (rows * width_taps * layout.tap_vectors() << chunk_shift) + (kTileChannels - layout.weight_rows);
+  const int64_t vectors = input_vectors + (rows * width_taps * layout.tap_vectors() << chunk_shift);
   layout.stage_rows = rows;
   layout.stage_chunk_shift = chunk_shift;
   layout.stage_positions = static_cast<int>(round_up<int64_t>(positions, 8));
@@ -180,11 +180,6 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   layout.chunks = ceil_div(layout.group_in, kChunkChannels);
   layout.channel_tiles = Divisor(static_cast<int>(channel_tiles));
   layout.weight_sets = Divisor(static_cast<int>(problem.groups * channel_tiles));
-#ifdef X_FEWROWS
-  layout.weight_rows = std::min(round_up(layout.group_out, 8), kTileChannels);
-#else
-  layout.weight_rows = 64;
-#endif
   layout.tiles = static_cast<int>(tiles);
   layout.sample_stride = strides[0];
   layout.channel_stride = static_cast<int>(strides[1]);

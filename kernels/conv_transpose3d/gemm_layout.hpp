@@ -77,18 +77,18 @@ struct GemmLayout {
   int chunks = 0;            ///< Of input channels, in a group.
   Divisor channel_tiles{1};  ///< Of output channels, in a group.
   Divisor weight_sets{1};    ///< Groups times channel tiles.
-  int weight_rows = 0;  ///< Of a packed tap. The wgmma reads on past them, into sums that are dropped.
   int tiles = 0;             ///< Position tiles times groups times channel tiles.
   int parts = 0;             ///< TF32 numbers for each operand: 1, or a high and a low one.
 
   /// A stage holds, for one depth tap, `stage_rows` height taps and 2^`stage_chunk_shift` chunks: first the inputs, as
-  /// [chunk][part][half][stage_positions] vectors, and then the weights, as [row][chunk][width tap][part][half][rows].
+  /// [chunk][part][half][stage_positions] vectors, and then the weights, as [row][chunk][width tap][part][half][64].
   int stage_rows = 0;
   int stage_chunk_shift = 0;
   int stage_positions = 0;
   int stage_input_vectors = 0;
   int stage_vectors = 0;
   int stages = 0;
+  int epilogue_bytes = 0;  ///< Shared memory after the last stage.
 
   int64_t sample_stride = 0;
   int channel_stride = 0;
@@ -104,18 +104,18 @@ struct GemmLayout {
   std::array<Product, kMostProducts> products{};
 
   /// Vectors of packed weights for one tap and chunk.
-  [[nodiscard]] ASSAY_HOST_DEVICE int tap_vectors() const { return parts * 2 * weight_rows; }
+  [[nodiscard]] ASSAY_HOST_DEVICE int tap_vectors() const { return parts * 2 * kTileChannels; }
   [[nodiscard]] ASSAY_HOST_DEVICE int kernel_taps() const { return depth.kernel * height.kernel * width.kernel; }
   [[nodiscard]] int64_t packed_bytes() const {
     return int64_t{weight_sets.value()} * chunks * kernel_taps() * tap_vectors() * kVectorBytes;
   }
-  [[nodiscard]] int shared_bytes() const { return kHeaderBytes + stages * stage_vectors * kVectorBytes; }
+  [[nodiscard]] int shared_bytes() const { return kHeaderBytes + stages * stage_vectors * kVectorBytes + epilogue_bytes; }
 };
 
 /// Nothing if the target is no Hopper, or the valid problem does not fit the shape, shared memory or 32-bit positions.
 std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& shape, const Target& target);
 
-/// Rounds or splits the weights into [group][channel tile][chunk][tap][part][half][rows] vectors, padded with zeros.
+/// Rounds or splits the weights into [group][channel tile][chunk][tap][part][half][64] vectors, padded with zeros.
 void pack_weights(const GemmLayout& layout, const float* weight, void* packed, cudaStream_t stream);
 
 }  // namespace assay::kernels::conv_transpose3d

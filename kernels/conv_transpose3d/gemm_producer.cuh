@@ -33,6 +33,7 @@ class GemmProducer : GemmSchedule {
   }
 
  private:
+  static constexpr int kTapVectors = Parts * 2 * kTileChannels;
   static constexpr int kProducerWarps = kWarpgroupThreads / kWarpThreads;
   /// Only these producers have the registers to remember addresses from stage to stage.
   static constexpr bool kKeepsPairs = Parts == 1 && Phases == 1;
@@ -44,10 +45,9 @@ class GemmProducer : GemmSchedule {
   __device__ void copy_weights(const Tile& tile, const Pass& pass, const Stage& stage, float4* target,
                                uint64_t* filled) const {
     const GemmAxis& width = layout_.width;
-    const int tap_vectors = Parts * 2 * layout_.weight_rows;
     const bool whole_rows = width_taps(pass) == width.kernel;
     const int pieces = whole_rows ? 1 : width_taps(pass);
-    const int piece_vectors = (whole_rows ? width.kernel : 1) * tap_vectors;
+    const int piece_vectors = (whole_rows ? width.kernel : 1) * kTapVectors;
     const int depth_tap = layout_.depth.phases[pass.depth].first_tap + stage.depth_tap * layout_.depth.tap_step;
 #pragma unroll 1
     for (int line = producer_warp(); line < stage.rows << layout_.stage_chunk_shift; line += kProducerWarps) {
@@ -57,12 +57,12 @@ class GemmProducer : GemmSchedule {
       const int tap = (depth_tap * layout_.height.kernel + height_tap) * width.kernel +
                       (whole_rows ? 0 : width.phases[pass.width].first_tap);
       const auto* source = static_cast<const float4*>(operands_.workspace) +
-                           int64_t{(tile.weights * layout_.chunks + chunk) * layout_.kernel_taps() + tap} * tap_vectors;
+                           int64_t{(tile.weights * layout_.chunks + chunk) * layout_.kernel_taps() + tap} * kTapVectors;
 #pragma unroll 1
       for (int piece = 0; piece < pieces; ++piece) {
         if (threadIdx.x % kWarpThreads == 0) {
           start_bulk_copy(target + (line * pieces + piece) * piece_vectors,
-                          source + piece * width.tap_step * tap_vectors, piece_vectors * kVectorBytes, filled);
+                          source + piece * width.tap_step * kTapVectors, piece_vectors * kVectorBytes, filled);
         }
       }
     }
@@ -147,17 +147,8 @@ class GemmProducer : GemmSchedule {
 #pragma unroll
           for (int i = 0; i < kThreadPairs; ++i) {
             if ((j == 0 || chunks > 1) && first + i * kPairStep < positions) {
-#ifdef X_SWAP
-              const int swap = threadIdx.x / 4 % 2;
-              float a[8], b[8];
-#pragma unroll
-              for (int k = 0; k < 8; ++k) { a[k] = swap ? values[j][i][1][k] : values[j][i][0][k]; b[k] = swap ? values[j][i][0][k] : values[j][i][1][k]; }
-              store_chunk(a, target + i * kPairStep + swap);
-              store_chunk(b, target + i * kPairStep + 1 - swap);
-#else
               store_chunk(values[j][i][0], target + i * kPairStep);
               store_chunk(values[j][i][1], target + i * kPairStep + 1);
-#endif
             }
           }
         }

@@ -4,6 +4,7 @@
 // A window is then all the phases of one cell. A pass holds both phases along width of whole rows, and each channel's
 // row lies in the registers of four neighbouring lanes, so its moments cost two shuffles each. The normalized values
 // are summed over the passes in registers, and only the GELU of that sum is stored.
+#include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/conv_transpose3d/gemm.cuh"
 #include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
 
@@ -30,11 +31,6 @@ struct Columns {
 static_assert(sizeof(Columns) <= sizeof(GemmHeader::scratch));
 
 __device__ Columns& shared_columns() { return *reinterpret_cast<Columns*>(gemm_header().scratch); }
-
-__device__ float sum_over_four_lanes(float value) {
-  value += __shfl_xor_sync(~0U, value, 1);
-  return value + __shfl_xor_sync(~0U, value, 2);
-}
 
 /// GELU in its erf form, from Abramowitz and Stegun's formula 7.1.26, whose erf is within 1.5e-7. It takes a third of
 /// the instructions of erff.
@@ -119,7 +115,7 @@ struct NormPoolGelu {
     for_each_value([&](int row, int channel, float& value) { means[row][channel] += value; });
 #pragma unroll
     for (int line = 0; line < 2 * kRows; ++line) {
-      means[line / 2][line % 2] = sum_over_four_lanes(means[line / 2][line % 2]) * share;
+      means[line / 2][line % 2] = sum_over_lanes<1, 4>(means[line / 2][line % 2]) * share;
     }
     for_each_value([&](int row, int channel, float& value) {
       value -= means[row][channel];
@@ -127,7 +123,7 @@ struct NormPoolGelu {
     });
 #pragma unroll
     for (int line = 0; line < 2 * kRows; ++line) {
-      scales[line / 2][line % 2] = rsqrtf(sum_over_four_lanes(scales[line / 2][line % 2]) * share + parameters.epsilon);
+      scales[line / 2][line % 2] = rsqrtf(sum_over_lanes<1, 4>(scales[line / 2][line % 2]) * share + parameters.epsilon);
     }
 
 #pragma unroll

@@ -3,6 +3,7 @@
 // There a warp makes one row of outputs. It reads each row under it from L2, and twice more from L1.
 #include <algorithm>
 
+#include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/common/launch.cuh"
 #include "assay/kernels/common/ptx.cuh"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
@@ -42,14 +43,6 @@ struct Finish {
   float* output;
 };
 
-__device__ float sum_over_warp(float value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpThreads; distance *= 2) {
-    value += __shfl_xor_sync(~0U, value, distance);
-  }
-  return value;
-}
-
 __global__ void __launch_bounds__(kBlockWarps* kWarpThreads) finish_kernel(const __grid_constant__ Finish finish) {
   const auto& [first, count] = finish.slab;
   const auto& shape = finish.shape;
@@ -75,7 +68,7 @@ __global__ void __launch_bounds__(kBlockWarps* kWarpThreads) finish_kernel(const
       for (int w = lane; w < finish.width; w += kWarpThreads) {
         sum += term(values[w]);
       }
-      return sum_over_warp(sum) / static_cast<float>(finish.width);
+      return sum_over_lanes<1, kWarpThreads>(sum) / static_cast<float>(finish.width);
     };
     const float mean = mean_of([](float value) { return value; });
     const float scale = rsqrtf(mean_of([mean](float value) { return (value - mean) * (value - mean); }) + finish.epsilon);

@@ -75,6 +75,7 @@ class Layers {
         .batch = static_cast<int>(problem_.batch),
         .hidden = static_cast<int>(problem_.hidden),
         .sample_pitch = problem_.steps * width,
+        .accuracy = problem_.accuracy,
     };
     for (int64_t direction = 0; direction < problem_.directions(); ++direction) {
       const int64_t cell = layer * problem_.directions() + direction;

@@ -1,4 +1,4 @@
-// What the two recurrences share: their work on one layer, and the cell's arithmetic.
+// What the two recurrences share: their work on one layer, and the activations.
 #pragma once
 
 #include <numbers>
@@ -30,21 +30,13 @@ struct Layer {
   int batch = 0;
   int hidden = 0;
   int64_t sample_pitch = 0;  ///< As step_pitch.
+  Accuracy accuracy = Accuracy::kFp32;
 };
 
-/// The sigmoid of a gate's sum, or the tanh for the cell gate, number 2. Both are within a few 2^-24, and exact when
-/// saturated.
-__device__ inline float activate(int gate, float sum) {
-  const float stretch = gate == 2 ? 2 : 1;
-  return stretch * quick_reciprocal(1 + quick_exp2(-std::numbers::log2e_v<float> * stretch * sum)) + (1 - stretch);
-}
-
-/// Updates c and returns h. The warp's lanes `first_lane + g * LaneStep` hold the activations of this unit's gates.
-template <int LaneStep>
-__device__ float advance_cell(float activation, int first_lane, float& c) {
-  const auto gate = [&](int which) { return __shfl_sync(~0U, activation, first_lane + which * LaneStep); };
-  c = gate(1) * c + gate(0) * gate(2);
-  return gate(3) * activate(2, c);
+/// The sigmoid or the tanh. Both are within a few 2^-24, and exact when saturated.
+__device__ inline float activate(bool is_tanh, float x) {
+  const float stretch = is_tanh ? 2 : 1;
+  return stretch * quick_reciprocal(1 + quick_exp2(-std::numbers::log2e_v<float> * stretch * x)) + (1 - stretch);
 }
 
 void run_in_clusters(const Layer& layer, const Target& target, cudaStream_t stream);

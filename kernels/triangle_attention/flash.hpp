@@ -1,4 +1,4 @@
-// What the flash path's kernels hand to each other.
+// What the kernels of the flash path and the fused one hand to each other.
 #pragma once
 
 #include "assay/kernels/triangle_attention/paths.hpp"
@@ -12,15 +12,18 @@ inline constexpr int kWidestHead = 64;
 /// Biases lie as the tensor cores hold scores: in pieces of 16 queries by 8 keys, with four neighbours for each lane.
 inline constexpr int kPieceBiases = 128;
 
-/// All but the biases are shaped as the pairs. The normalized pairs wait in the output.
+constexpr int64_t padded_size(const Problem& problem) { return round_up<int64_t>(problem.size, kTileKeys); }
+
+constexpr int64_t bias_floats(const Problem& problem) {
+  return problem.batch * problem.heads * padded_size(problem) * padded_size(problem);
+}
+
+/// The normalized pairs wait in the output.
 struct Stages {
   Problem problem;
   Operands operands;
-  int padded_size;  ///< N, rounded up to whole tiles of keys.
-  float* queries;   ///< The gated result takes their place.
-  float* keys;
-  float* values;
-  float* gates;
+  int padded_size;
+  float score_scale;  ///< Of a product of query and key, to base 2.
   /// Times log2(e). Minus infinity in the padding, and where a `query_key` mask is zero.
   float* biases;
 
@@ -31,8 +34,19 @@ struct Stages {
   }
 };
 
+/// With the biases at the start of the workspace.
+Stages stages_of(const Problem& problem, const Operands& operands);
+
+/// Each is shaped as the pairs.
+struct Projected {
+  float* queries;  ///< The gated result takes their place.
+  float* keys;
+  float* values;
+  float* gates;
+};
+
 void normalize(const Stages& stages, const Target& target, cudaStream_t stream);
 
-void attend(const Stages& stages, const Target& target, cudaStream_t stream);
+void attend(const Stages& stages, const Projected& projected, const Target& target, cudaStream_t stream);
 
 }  // namespace assay::kernels::triangle_attention

@@ -2,28 +2,18 @@
 // from memory, and then again from L1. The grid covers the padding of the biases too.
 #include <numbers>
 
-#include "assay/kernels/common/copies.cuh"
+#include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/common/divisor.hpp"
 #include "assay/kernels/common/launch.cuh"
 #include "assay/kernels/triangle_attention/flash.hpp"
+#include "assay/kernels/triangle_attention/norm.cuh"
 
 namespace assay::kernels::triangle_attention {
 namespace {
 
-constexpr int kPairLanes = 8;
 constexpr int kThreads = 128;
 /// Heads whose biases one pass over a pair gives.
 constexpr int kPassHeads = 4;
-
-__device__ float sum_over_pair(float value) {
-#pragma unroll
-  for (int distance = 1; distance < kPairLanes; distance *= 2) {
-    value += __shfl_xor_sync(~0U, value, distance);
-  }
-  return value;
-}
-
-__device__ float dot_four(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
 
 /// A small problem would else wait for memory once for each parameter, in this kernel and in those that follow.
 __device__ void prefetch_parameters(const Stages& stages) {
@@ -70,24 +60,19 @@ __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_consta
   const bool hidden = !exists || (problem.masking == Masking::kQueryKey && is_masked(operands, pair));
 
   float sum = 0;
-  for_each_four([&](int /*channel*/, float4 z) { sum += (z.x + z.y) + (z.z + z.w); });
-  const float mean = sum_over_pair(sum) / static_cast<float>(channels);
-  const auto centered = [mean](float4 z) { return float4{z.x - mean, z.y - mean, z.z - mean, z.w - mean}; };
+  for_each_four([&](int /*channel*/, float4 z) { sum += sum_of(z); });
+  const float mean = sum_over_lanes<1, kPairLanes>(sum) / static_cast<float>(channels);
   float squares = 0;
-  for_each_four([&](int /*channel*/, float4 z) { squares += dot_four(centered(z), centered(z)); });
-  const float scale = rsqrtf(sum_over_pair(squares) / static_cast<float>(channels) + problem.epsilon);
+  for_each_four([&](int /*channel*/, float4 z) { squares = add_products(squares, centered(z, mean), centered(z, mean)); });
+  const float scale = rsqrtf(sum_over_lanes<1, kPairLanes>(squares) / static_cast<float>(channels) + problem.epsilon);
 
   for (int first_head = 0; first_head < heads; first_head += kPassHeads) {
     float biases[kPassHeads] = {};
     for_each_four([&](int channel, float4 z) {
-      const float4 d = centered(z);
-      const float4 gain = four(operands.gain, channel);
-      const float4 shift = four(operands.shift, channel);
-      const float4 x{d.x * scale * gain.x + shift.x, d.y * scale * gain.y + shift.y, d.z * scale * gain.z + shift.z,
-                     d.w * scale * gain.w + shift.w};
+      const float4 x = normalized(centered(z, mean), scale, four(operands.gain, channel), four(operands.shift, channel));
 #pragma unroll
       for (int i = 0; i < kPassHeads; ++i) {
-        biases[i] += dot_four(x, four(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
+        biases[i] = add_products(biases[i], x, four(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
       }
       if (first_head == 0) {
         store_four(operands.output + pair * channels + channel, x, 4, Aligned);
@@ -96,7 +81,7 @@ __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_consta
     float own = 0;
 #pragma unroll
     for (int i = 0; i < kPassHeads; ++i) {
-      const float total = sum_over_pair(biases[i]);
+      const float total = sum_over_lanes<1, kPairLanes>(biases[i]);
       own = member == i ? total : own;
     }
     if (const int head = first_head + member; member < kPassHeads && head < heads) {
@@ -110,9 +95,7 @@ __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_consta
 
 void normalize(const Stages& stages, const Target& target, cudaStream_t stream) {
   const Operands& operands = stages.operands;
-  const bool aligned = is_vector_aligned(operands.pairs) && is_vector_aligned(operands.output) &&
-                       is_vector_aligned(operands.gain) && is_vector_aligned(operands.shift) &&
-                       is_vector_aligned(operands.bias.weight);
+  const bool aligned = has_aligned_norm(operands) && is_vector_aligned(operands.bias.weight);
   const int64_t positions = stages.problem.batch * stages.padded_size * stages.padded_size;
   launch(aligned ? normalize_kernel<true> : normalize_kernel<false>,
          {.blocks = dim3(positions / (kThreads / kPairLanes)), .threads = kThreads}, target, stream, stages,

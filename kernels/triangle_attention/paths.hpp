@@ -24,4 +24,9 @@ std::optional<int64_t> flash_workspace_bytes(const Problem& problem, const Targe
 
 void run_flash(const Plan& plan, const Operands& operands, cudaStream_t stream);
 
+/// Nothing if the fused path cannot run the problem.
+std::optional<int64_t> fused_workspace_bytes(const Problem& problem, const Target& target);
+
+void run_fused(const Plan& plan, const Operands& operands, cudaStream_t stream);
+
 }  // namespace assay::kernels::triangle_attention

@@ -10,7 +10,7 @@ constexpr const char* kName = "triangle_attention";
 
 }  // namespace
 
-std::string_view name_of(Path path) { return path == Path::kFlash ? "flash" : "direct"; }
+std::string_view name_of(Path path) { return std::array{"direct", "flash", "fused"}[static_cast<size_t>(path)]; }
 
 void validate(const Problem& problem) {
   require_in_range(kName, "the batch size", problem.batch, 0);
@@ -24,10 +24,13 @@ void validate(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   validate(problem);
-  if (const auto bytes = path == Path::kDirect ? std::nullopt : flash_workspace_bytes(problem, target)) {
-    return {problem, target, Path::kFlash, *bytes};
+  for (const auto& [tuned, workspace_bytes] : {std::pair(Path::kFused, &fused_workspace_bytes), std::pair(Path::kFlash, &flash_workspace_bytes)}) {
+    if (const auto bytes = path.value_or(tuned) == tuned ? workspace_bytes(problem, target) : std::nullopt) {
+      return {problem, target, tuned, *bytes};
+    }
   }
-  require(path != Path::kFlash, kName, ": the flash path cannot serve this problem on this device");
+  const Path taken = path.value_or(Path::kDirect);
+  require(taken == Path::kDirect, kName, ": the ", name_of(taken), " path cannot serve this problem on this device");
   return {problem, target, Path::kDirect, direct_workspace_bytes(problem)};
 }
 
@@ -43,7 +46,7 @@ void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   }
   require(operands.float_mask == nullptr || operands.bool_mask == nullptr, kName, ": only one mask can be given");
   require_workspace(kName, operands.workspace, plan.workspace_bytes);
-  (plan.path == Path::kFlash ? run_flash : run_direct)(plan, operands, stream);
+  std::array{run_direct, run_flash, run_fused}[static_cast<size_t>(plan.path)](plan, operands, stream);
 }
 
 }  // namespace assay::kernels::triangle_attention
