@@ -170,8 +170,7 @@ void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
   const bool absolute = *kind == Kind::kSaturating || *kind == Kind::kRecurrentCell;
   for (const c10::IValue& result : torch::jit::last(*stack, op.schema().returns().size())) {
     if (is_float64(result)) {
-      const at::Tensor& tensor = result.toTensor();
-      tensor.copy_(shaker.shaken(tensor, absolute ? 0 : jitter, absolute ? kFloat32Unit : 0));
+      shaker.shake(result.toTensor(), absolute ? 0 : jitter, absolute ? kFloat32Unit : 0);
     }
   }
 }
@@ -212,6 +211,15 @@ at::Tensor Shaker::rounded(const at::Tensor& operand) {
 
 at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double absolute, Precision format) {
   at::Tensor copy = tensor.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+  shake(copy, relative, absolute, format);
+  return copy;
+}
+
+void Shaker::shake(const at::Tensor& tensor, double relative, double absolute, Precision format) {
+  if (!tensor.is_contiguous()) {
+    tensor.copy_(shaken(tensor, relative, absolute, format));
+    return;
+  }
   const Shake shake{
       .key = random_.bits(),
       .relative = relative,
@@ -219,8 +227,7 @@ at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double abso
       .format = format,
       .scale = rounding_scale_,
   };
-  shake_values(queue_of(copy.device()), shake, copy.data_ptr<double>(), copy.numel());
-  return copy;
+  shake_values(queue_of(tensor.device()), shake, tensor.data_ptr<double>(), tensor.numel());
 }
 
 }  // namespace assay

@@ -24,6 +24,9 @@ class Shaker {
   at::Tensor shaken(const at::Tensor& tensor, double relative, double absolute = 0,
                     Precision format = Precision::kFp32);
 
+  /// The same in place, for a float64 tensor.
+  void shake(const at::Tensor& tensor, double relative, double absolute, Precision format = Precision::kFp32);
+
   /// `operand` rounded as this precision allows. A recurrent weight comes back at every step, and is rounded once.
   at::Tensor rounded(const at::Tensor& operand);
 

@@ -37,33 +37,27 @@ __device__ inline void wait_for_phase(uint64_t* barrier, uint32_t parity) {
 /// Starts a copy from global to shared memory, which the barrier's current phase then also waits for. This thread must
 /// not have arrived there yet. Addresses and size are multiples of 16.
 __device__ inline void start_bulk_copy(void* target, const void* source, uint32_t bytes, uint64_t* barrier) {
-  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
-               "r"(bytes)
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                : "memory");
   cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, target, source, bytes, barrier);
 }
 
-/// Starts a copy from shared to global memory. Addresses and size are multiples of 16.
-__device__ inline void start_bulk_store(void* target, const void* source, uint32_t bytes) {
-  cuda::ptx::cp_async_bulk(cuda::ptx::space_global, cuda::ptx::space_shared, target, source, bytes);
-  cuda::ptx::cp_async_bulk_commit_group();
-}
-
-/// Waits until this thread's bulk stores have read their sources.
-__device__ inline void wait_for_bulk_sources() { cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>()); }
-
 /// Arrives at the barrier, whose phase then also waits for so many bytes. They may have come already.
 __device__ inline void arrive_expecting(uint64_t* barrier, uint32_t bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+               "r"(bytes)
+               : "memory");
 }
 
 /// Stores four words in a block of this cluster, and counts them toward a barrier there. Both pointers are to this
 /// block's own shared memory, and stand for the same places in the other's.
 __device__ inline void send_to_block(int rank, void* target, uint4 values, uint64_t* barrier) {
   asm volatile(
-      "{\n.reg .b32 there, barrier;\nmapa.shared::cluster.u32 there, %0, %2;\nmapa.shared::cluster.u32 barrier, %1, %2;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [there], {%3, %4, %5, %6}, [barrier];\n}"
-      ::"r"(shared_address(target)), "r"(shared_address(barrier)), "r"(rank), "r"(values.x), "r"(values.y), "r"(values.z), "r"(values.w)
+      "{\n.reg .b32 there, barrier;\nmapa.shared::cluster.u32 there, %0, %2;\nmapa.shared::cluster.u32 barrier, %1, "
+      "%2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [there], {%3, %4, %5, %6}, [barrier];\n}" ::
+          "r"(shared_address(target)),
+      "r"(shared_address(barrier)), "r"(rank), "r"(values.x), "r"(values.y), "r"(values.z), "r"(values.w)
       : "memory");
 }
 

@@ -88,7 +88,6 @@ struct GemmLayout {
   int stage_input_vectors = 0;
   int stage_vectors = 0;
   int stages = 0;
-  int epilogue_bytes = 0;  ///< Shared memory after the last stage.
 
   int64_t sample_stride = 0;
   int channel_stride = 0;
@@ -109,7 +108,7 @@ struct GemmLayout {
   [[nodiscard]] int64_t packed_bytes() const {
     return int64_t{weight_sets.value()} * chunks * kernel_taps() * tap_vectors() * kVectorBytes;
   }
-  [[nodiscard]] int shared_bytes() const { return kHeaderBytes + stages * stage_vectors * kVectorBytes + epilogue_bytes; }
+  [[nodiscard]] int shared_bytes() const { return kHeaderBytes + stages * stage_vectors * kVectorBytes; }
 };
 
 /// Nothing if the target is no Hopper, or the valid problem does not fit the shape, shared memory or 32-bit positions.

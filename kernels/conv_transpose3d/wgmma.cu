@@ -10,9 +10,6 @@ namespace {
 /// the accumulators twice.
 __host__ __device__ constexpr int group_positions(int parts) { return parts == 1 ? 200 : 160; }
 
-/// Floats between the channels of staged outputs, which keeps the lanes of a store in different banks.
-__host__ __device__ constexpr int staged_pitch(int positions) { return round_up(positions - 8, 32) + 8; }
-
 #ifdef ASSAY_HOPPER
 
 template <int Positions>
@@ -37,53 +34,33 @@ struct StoreOutputs {
     return 2 * offset + (w + width.stride < width.output ? 1 : 0);
   }
 
-  /// Stores the sums if the warpgroup's positions are consecutive outputs, which need no address arithmetic. With room
-  /// in shared memory, bulk copies take them from there in whole lines, while the next tile is multiplied.
+  /// Stores the sums if the warpgroup's positions are consecutive outputs, which need no address arithmetic.
   [[nodiscard]] __device__ bool store_as_one_run(const float (&sums)[Positions / 2]) const {
     const auto [sample, offset] = layout.sample_positions.divide(tile.first_position);
     if (!layout.positions_are_outputs || sample >= layout.batch ||
         offset + Positions > layout.sample_positions.value()) {
       return false;
     }
-    const bool is_staged = layout.epilogue_bytes > 0 && reinterpret_cast<uintptr_t>(operands.output) % kVectorBytes == 0;
-    if (is_staged) {
-      wait_for_bulk_sources();
-      __syncwarp();
-    }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int channel = tile.first_channel + thread_channel() + 8 * i;
       const int overall = tile.group * layout.group_out + channel;
       const int64_t volume = int64_t{sample} * (layout.groups * layout.group_out) + overall;
-      float* target = operands.output + volume * layout.sample_positions.value() + offset;
-      const bool exists = channel < layout.group_out;
-      const float bias = exists && operands.bias != nullptr ? operands.bias[overall] : 0;
-      const auto pair = [&](int j) { return float2{sums[4 * j + 2 * i] + bias, sums[4 * j + 2 * i + 1] + bias}; };
-      if (is_staged) {
-        float* staged = staged_run(thread_channel() + 8 * i);
-#pragma unroll
-        for (int j = 0; j < Positions / 8 && exists; ++j) {
-          *reinterpret_cast<float2*>(staged + 8 * j + thread_position()) = pair(j);
-        }
-        cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
-        __syncwarp();
-        if (exists && thread_position() == 0) {
-          start_bulk_store(target, staged, Positions * sizeof(float));
-        }
-      } else if (exists) {
+      float* target = operands.output + volume * layout.sample_positions.value() + (offset + thread_position());
+      const auto store_all = [&](const auto& finish_value) {
 #pragma unroll
         for (int j = 0; j < Positions / 8; ++j) {
-          store_pair(target + 8 * j + thread_position(), pair(j), true, true, 1);
+          store_pair(target + 8 * j, {finish_value(sums[4 * j + 2 * i]), finish_value(sums[4 * j + 2 * i + 1])}, true,
+                     true, 1);
         }
+      };
+      if (channel < layout.group_out && operands.bias == nullptr) {
+        store_all([](float sum) { return sum; });
+      } else if (channel < layout.group_out) {
+        store_all([bias = operands.bias[overall]](float sum) { return sum + bias; });
       }
     }
     return true;
-  }
-
-  [[nodiscard]] __device__ float* staged_run(int channel) const {
-    const int consumer = static_cast<int>(threadIdx.x) / kWarpgroupThreads;
-    float* first = reinterpret_cast<float*>(Ring{layout.stages}.stage(layout));
-    return first + (consumer * min(layout.group_out, kTileChannels) + channel) * staged_pitch(Positions);
   }
 
   /// All channels share their places, so each lane works out a few, and the warp passes them around.
@@ -147,7 +124,6 @@ __global__ void __launch_bounds__(kGemmThreads, 1)
   constexpr int kPositions = group_positions(Parts);
   run_gemm<kPositions, 1, Parts>(layout, operands,
                                  [&](const Tile& tile) { return StoreOutputs<kPositions>{layout, operands, tile}; });
-  wait_for_bulk_sources();
 #else
   __trap();  // A Hopper was given code for another card: build with the architecture 90a.
 #endif
@@ -170,20 +146,7 @@ __global__ void __launch_bounds__(kFillThreads) fill_kernel(Operands operands, i
 }
 
 std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target) {
-  const int positions = group_positions(problem.accuracy == Accuracy::kFp32 ? 2 : 1);
-  std::optional<GemmLayout> layout = plan_gemm(problem, {.group_positions = positions}, target);
-#ifndef X_NOBULK
-  if (layout && layout->positions_are_outputs && layout->sample_positions.value() % 4 == 0) {
-    constexpr int kLeastStages = 3;
-    const int bytes = kConsumerGroups * std::min(layout->group_out, kTileChannels) * staged_pitch(positions) * int{sizeof(float)};
-    const int stages = (target.shared_bytes_per_block - kHeaderBytes - bytes) / (layout->stage_vectors * kVectorBytes);
-    if (stages >= kLeastStages) {
-      layout->stages = std::min(layout->stages, stages);
-      layout->epilogue_bytes = bytes;
-    }
-  }
-#endif
-  return layout;
+  return plan_gemm(problem, {.group_positions = group_positions(problem.accuracy == Accuracy::kFp32 ? 2 : 1)}, target);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 // The cluster path's recurrence: one launch takes all the steps of a layer.
 //
 // A cluster serves one direction of up to four samples, and never waits for another cluster, so any number of them can
-// run in waves. Each of its blocks owns 32 hidden units, and each warp four. The 16 rows of their recurrent weights stay
-// in the warp's registers as scaled halves: high ones, and at fp32 low ones too. The columns of the product are the high
-// and the low halves of each sample's h. Every block has all of h in shared memory, twice: a warp sends its new values
-// to each block, where they count toward a barrier.
+// run in waves. Each of its blocks owns 32 hidden units, and each warp four. The 16 rows of their recurrent weights
+// stay in the warp's registers as scaled halves: high ones, and at fp32 low ones too. The columns of the product are
+// the high and the low halves of each sample's h. Every block has all of h in shared memory, twice: a warp sends its
+// new values to each block, where they count toward a barrier.
 #include <algorithm>
 
 #include "assay/kernels/common/copies.cuh"
@@ -48,7 +48,8 @@ class Recurrence {
         shared_(shared),
         sample_(static_cast<int>(blockIdx.x) / Blocks * cluster_samples + lane_member()),
         samples_(min(cluster_samples, layer.batch - (sample_ - lane_member()))),
-        unit_((static_cast<int>(blockIdx.x) % Blocks * kThreads + thread()) / kWarpThreads * kWarpUnits + lane_group() % kWarpUnits),
+        unit_((static_cast<int>(blockIdx.x) % Blocks * kThreads + thread()) / kWarpThreads * kWarpUnits +
+              lane_group() % kWarpUnits),
         exists_(unit_ < layer.hidden && lane_member() < samples_) {}
 
   __device__ void run() {
@@ -115,7 +116,9 @@ class Recurrence {
   __device__ static int thread() { return static_cast<int>(threadIdx.x); }
   __device__ static bool is_upper() { return lane_group() >= kWarpUnits; }
   /// Of the weights, for the lane's first or second gate.
-  [[nodiscard]] __device__ int row(int which) const { return (2 * which + (is_upper() ? 1 : 0)) * layer_.hidden + unit_; }
+  [[nodiscard]] __device__ int row(int which) const {
+    return (2 * which + (is_upper() ? 1 : 0)) * layer_.hidden + unit_;
+  }
 
   __device__ static float largest_of(float size, float4 four) {
     return fmaxf(size, fmaxf(fmaxf(fabsf(four.x), fabsf(four.y)), fmaxf(fabsf(four.z), fabsf(four.w))));
@@ -131,7 +134,8 @@ class Recurrence {
 #pragma unroll
         for (int j = 0; j < kProducts; ++j) {
           const int term = 16 * j + 4 * lane_member();
-          values[j] = load_four(sweep_.recurrent.weight + (row(which) * hidden + term), unit_ < hidden ? hidden - term : 0, as_vectors);
+          values[j] = load_four(sweep_.recurrent.weight + (row(which) * hidden + term),
+                                unit_ < hidden ? hidden - term : 0, as_vectors);
         }
       };
       aligned ? load_all(true) : load_all(false);
@@ -154,7 +158,8 @@ class Recurrence {
   [[nodiscard]] __device__ float stage_h0() const {
     const auto four_at = [this](int index) {
       const bool given = sweep_.h0 != nullptr && lane_member() < samples_;
-      return load_four(sweep_.h0 + int64_t{sample_} * layer_.hidden + 4 * index, given ? layer_.hidden - 4 * index : 0, false);
+      return load_four(sweep_.h0 + int64_t{sample_} * layer_.hidden + 4 * index, given ? layer_.hidden - 4 * index : 0,
+                       false);
     };
     float size = 0;
 #pragma unroll
@@ -164,27 +169,25 @@ class Recurrence {
     const HalfScale scale = HalfScale::for_largest(max_over_lanes<4, kWarpThreads>(size));
     if (const int index = thread() / kMostSamples; index < 4 * kProducts) {
       shared_.h[0][index / 4][lane_member()][index % 4] = FourHalves::of(four_at(index), scale.up);
+      shared_.h[1][index / 4][lane_member()][index % 4] = {};  // Absent samples stay zeros.
     }
     return scale.down;
   }
 
   /// The scaled sums of the lane's two gates.
-  __device__ float2 multiply(unsigned buffer) {
-    // Loads are the bottleneck, so the columns of absent samples take none.
-    if (const int sample = lane_group() / 2; sample < samples_) {
+  [[nodiscard]] __device__ float2 multiply(unsigned buffer) const {
+    uint2 columns[kProducts];
 #pragma unroll
-      for (int j = 0; j < kProducts; ++j) {
-        columns_[j] = (&shared_.h[buffer][j][sample][lane_member()].high)[lane_group() % 2];
-      }
+    for (int j = 0; j < kProducts; ++j) {
+      columns[j] = (&shared_.h[buffer][j][lane_group() / 2][lane_member()].high)[lane_group() % 2];
     }
     float sums[kChains][4] = {};
 #pragma unroll
-    for (int j = 0; j < (Parts - 1) * kProducts; ++j) {
-      mma_halves(sums[j % kChains], weights_[0][j].low, weights_[1][j].low, columns_[j]);
-    }
-#pragma unroll
     for (int j = 0; j < kProducts; ++j) {
-      mma_halves(sums[j % kChains], weights_[0][j].high, weights_[1][j].high, columns_[j]);
+      if constexpr (Parts == 2) {
+        mma_halves(sums[(j + kChains / 2) % kChains], weights_[0][j].low, weights_[1][j].low, columns[j]);
+      }
+      mma_halves(sums[j % kChains], weights_[0][j].high, weights_[1][j].high, columns[j]);
     }
     const auto total = [&](int i) { return (sums[0][i] + sums[1][i]) + (sums[2][i] + sums[3][i]); };
     return {total(0) + total(1), total(2) + total(3)};
@@ -196,8 +199,8 @@ class Recurrence {
     const auto h_of = [h](int unit) { return __shfl_sync(~0U, h, 4 * (kWarpUnits + unit) + lane_member()); };
     const auto [high, low] = FourHalves::of({h_of(0), h_of(1), h_of(2), h_of(3)}, HalfScale::for_largest(1).up);
     if (const int index = unit_ / kWarpUnits; is_needed && lane_group() < Blocks && lane_member() < samples_) {
-      send_to_block(lane_group(), &shared_.h[buffer][index / 4][lane_member()][index % 4], {high.x, high.y, low.x, low.y},
-                    &shared_.arrived[buffer]);
+      send_to_block(lane_group(), &shared_.h[buffer][index / 4][lane_member()][index % 4],
+                    {high.x, high.y, low.x, low.y}, &shared_.arrived[buffer]);
     }
   }
 
@@ -211,13 +214,13 @@ class Recurrence {
   FourHalves weights_[2][kProducts];
   float weight_scales_[2];
   float biases_[2];
-  uint2 columns_[kProducts] = {};
 };
 
 #endif
 
 template <int Blocks, int Parts>
-__global__ void __launch_bounds__(kThreads, 1) cluster_kernel(const __grid_constant__ Layer layer, int cluster_samples) {
+__global__ void __launch_bounds__(kThreads, 1)
+    cluster_kernel(const __grid_constant__ Layer layer, int cluster_samples) {
 #ifdef ASSAY_HOPPER
   __shared__ typename Recurrence<Blocks, Parts>::Shared shared;
   Recurrence<Blocks, Parts>(layer, cluster_samples, shared).run();
@@ -239,7 +242,8 @@ void launch_clusters(const Layer& layer, const Target& target, cudaStream_t stre
       .cluster_blocks = Blocks,
       .overlaps = true,
   };
-  launch(layer.accuracy == Accuracy::kFp32 ? cluster_kernel<Blocks, 2> : cluster_kernel<Blocks, 1>, grid, target, stream, layer, samples);
+  launch(layer.accuracy == Accuracy::kFp32 ? cluster_kernel<Blocks, 2> : cluster_kernel<Blocks, 1>, grid, target,
+         stream, layer, samples);
 }
 
 }  // namespace

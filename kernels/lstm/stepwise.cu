@@ -1,6 +1,6 @@
 // The stepwise path's recurrence: one launch a step, for layers whose weights fit no cluster, and cards without any.
 //
-// A warp owns one hidden unit of sixteen samples, eight at a time. Its lanes share the terms, read the weights from L2, and then trade
+// A warp owns one hidden unit of eight samples. Its lanes share the terms, read the weights from L2, and then trade
 // sums until each has one gate of one sample. h comes from the output of the step before. All arithmetic is float32.
 #include "assay/kernels/common/copies.cuh"
 #include "assay/kernels/common/launch.cuh"
@@ -9,13 +9,7 @@
 namespace assay::kernels::lstm {
 namespace {
 
-#ifndef X_GROUPS
-#define X_GROUPS 1
-#define X_UNROLL 1
-#endif
 constexpr int kWarpSamples = kWarpThreads / kGates;
-constexpr int kBlockSamples = X_GROUPS * kWarpSamples;
-constexpr int kUnroll = X_UNROLL;
 constexpr int kBlockUnits = 8;
 
 /// Lane l gets the warp's total of `sums[l]`.
@@ -40,7 +34,7 @@ template <bool Aligned>
 __device__ float multiply(const float* weights, const MatrixPart& h) {
   const int hidden = h.columns;
   float sums[kWarpThreads] = {};
-#pragma unroll(kUnroll)
+#pragma unroll 1
   for (int term = static_cast<int>(threadIdx.x) % kWarpThreads * 4; term < hidden; term += 4 * kWarpThreads) {
     const int left = Aligned ? 4 : hidden - term;
     float4 rows[kGates];
@@ -75,14 +69,16 @@ __device__ void take_step(const Layer& layer, const Sweep& sweep, int step, int 
   float c = last_c == nullptr ? 0 : last_c[state];
   const float* last_h = step == 0 ? sweep.h0 : sweep.output + (step - 1) * sweep.step_pitch;
   const int64_t pitch = step == 0 ? hidden : layer.sample_pitch;
-  const MatrixPart h{last_h + first * pitch, pitch, static_cast<int>(layer.batch - first),
-                     hidden};
+  const MatrixPart h{last_h + first * pitch, pitch, static_cast<int>(layer.batch - first), hidden};
   const float* weights = sweep.recurrent.weight + int64_t{unit} * hidden;
   float sum = 0;
   if (last_h != nullptr) {
-    sum = is_vector_aligned(weights, hidden) && is_vector_aligned(h.start) ? multiply<true>(weights, h) : multiply<false>(weights, h);
+    sum = is_vector_aligned(weights, hidden) && is_vector_aligned(h.start) ? multiply<true>(weights, h)
+                                                                           : multiply<false>(weights, h);
   }
-  const auto gate_at = [own = activate(gate == 2, sum + (from_input + bias))](int which) { return __shfl_sync(~0U, own, which, kGates); };
+  const auto gate_at = [own = activate(gate == 2, sum + (from_input + bias))](int which) {
+    return __shfl_sync(~0U, own, which, kGates);
+  };
   c = gate_at(1) * c + gate_at(0) * gate_at(2);
   const float new_h = gate_at(3) * activate(true, c);
   if (gate == 0 && first + lane / kGates < layer.batch) {
@@ -99,14 +95,11 @@ __global__ void __launch_bounds__(kBlockUnits* kWarpThreads, 2)
   const Sweep& sweep = layer.sweeps[blockIdx.y];
   const int unit_blocks = ceil_div(layer.hidden, kBlockUnits);
   const int unit = static_cast<int>(blockIdx.x % unit_blocks * kBlockUnits + threadIdx.x / kWarpThreads);
-  const int first = static_cast<int>(blockIdx.x / unit_blocks) * kBlockSamples;
+  const int first = static_cast<int>(blockIdx.x / unit_blocks) * kWarpSamples;
   await_earlier_kernel();
   admit_next_kernel();
   if (unit < layer.hidden && step < sweep.steps) {
-#pragma unroll 1
-    for (int sample = first; sample < min(first + kBlockSamples, layer.batch); sample += kWarpSamples) {
-      take_step(layer, sweep, step, unit, sample);
-    }
+    take_step(layer, sweep, step, unit, first);
   }
 }
 
@@ -114,7 +107,7 @@ __global__ void __launch_bounds__(kBlockUnits* kWarpThreads, 2)
 
 void run_stepwise(const Layer& layer, const Target& target, cudaStream_t stream) {
   const Grid grid{
-      .blocks = dim3(ceil_div(layer.hidden, kBlockUnits) * ceil_div(layer.batch, kBlockSamples), layer.directions),
+      .blocks = dim3(ceil_div(layer.hidden, kBlockUnits) * ceil_div(layer.batch, kWarpSamples), layer.directions),
       .threads = kBlockUnits * kWarpThreads,
       .overlaps = true,
   };

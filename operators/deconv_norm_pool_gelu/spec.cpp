@@ -66,6 +66,7 @@ std::vector<Case> cases() {
       {.name = "narrow", .params = doubling("shape=3,5,2,4,7 out_channels=3")},
       {.name = "widest", .params = doubling("shape=1,3,1,3,79 out_channels=2")},
       {.name = "too_wide", .params = doubling("shape=1,2,1,2,80 out_channels=2")},
+      {.name = "slabs", .params = doubling("shape=1,4,2,5,81 out_channels=3")},
       {.name = "many_channels", .params = doubling("shape=1,35,1,1,5 out_channels=67")},
       {.name = "odd", .params = "shape=2,4,2,3,16 out_channels=4 kernel=3 stride=2 groups=2 bias=false"},
       {.name = "per_axis",

@@ -8,6 +8,7 @@
 #include "assay/harness/spec/registry.hpp"
 #include "assay/harness/timing/graphed.hpp"
 #include "assay/operators/common/candidates.hpp"
+#include "assay/operators/lstm/few_launches.hpp"
 #include "assay/reference/lstm.hpp"
 
 namespace assay::operators::lstm {
@@ -89,6 +90,11 @@ Problem make_problem(const Params& params) {
   problem.reference = [module = module_of(params), params](const Tensors& inputs) {
     return module(arguments_of(params, inputs));
   };
+  problem.frugal_reference = [reference = problem.reference, params](const Tensors& inputs) {
+    return inputs[0].is_cuda() && inputs[0].numel() > 0
+               ? in_few_launches(arguments_of(params, inputs), options_of(params))
+               : reference(inputs);
+  };
   return problem;
 }
 
@@ -132,6 +138,9 @@ std::vector<Case> cases() {
       {.name = "small", .params = "shape=4,8,16 hidden=32 layers=2 bidirectional=true head=10", .benchmark = true},
       {.name = "odd", .params = "shape=3,5,7 hidden=9 layers=3 bidirectional=true"},
       {.name = "long", .params = "shape=6,96,5 hidden=24 head=20"},
+      {.name = "four_blocks", .params = "shape=35,4,8 hidden=100 bidirectional=true"},
+      {.name = "eight_blocks", .params = "shape=13,7,8 hidden=130 bidirectional=true head=9"},
+      {.name = "past_a_cluster", .params = "shape=9,5,8 hidden=260"},
       {.name = "zero_state", .params = "shape=5,4,3 hidden=6 layers=2 state=false bias=false"},
       {.name = "one_step", .params = "shape=11,1,4 hidden=33 bidirectional=true head=3"},
       {.name = "size_one", .params = "shape=1,1,1 hidden=1"},
@@ -226,7 +235,7 @@ Spec make_spec() {
       .precisions = {Precision::kFp32, Precision::kTf32},
       .problem = make_problem,
       .cases = cases(),
-      .candidates = planned_candidates<Path>({}, plan, launch),
+      .candidates = planned_candidates({Path::kDirect, Path::kStepwise}, plan, launch),
       .baselines = {{.name = kEager, .prepare = with_flat_weights, .on_cpu = true},
                     {.name = "graph", .prepare = graph}},
       .draw = draw,

@@ -142,6 +142,9 @@ std::vector<Case> cases() {
       {.name = "small", .params = "shape=2,8,16 heads=2 masking=row_key ending=true mask_zeros=30", .benchmark = true},
       {.name = "odd", .params = "shape=3,7,15 heads=3 mask_zeros=10"},
       {.name = "past_a_warp", .params = "shape=1,33,16 heads=1 mask=bool mask_zeros=10"},
+      {.name = "wide_head", .params = "shape=1,35,40 heads=1 masking=row_key mask_zeros=10"},
+      {.name = "padded_head", .params = "shape=1,17,96 heads=4", .layout = Layout::kMisaligned},
+      {.name = "toy_row_key", .params = "shape=1,23,64 heads=2 masking=row_key ending=true mask_zeros=10"},
       {.name = "row_key", .params = "shape=2,9,12 heads=2 masking=row_key mask=bool mask_zeros=10"},
       {.name = "ending", .params = "shape=2,6,16 heads=4 ending=true mask_zeros=10"},
       {.name = "unmasked", .params = "shape=1,8,8 heads=8 mask=none"},
@@ -203,7 +206,7 @@ Spec make_spec() {
       .precisions = {Precision::kFp32, Precision::kTf32},
       .problem = make_problem,
       .cases = cases(),
-      .candidates = planned_candidates<Path>({}, plan, launch),
+      .candidates = planned_candidates({Path::kDirect}, plan, launch),
       .baselines = baselines(),
       .draw = draw,
   };

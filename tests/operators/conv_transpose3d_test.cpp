@@ -130,5 +130,19 @@ TEST(ConvolutionPlans, EveryBenchmarkIsTunedOnAnH100InLittleWorkspace) {
   }
 }
 
+TEST(ConvolutionPlans, AnyWidthAndPoolingAreTunedInTwiceTheInput) {
+  const kernels::Target h100 = kernels::Target::h100();
+  const conv::Options doubling{.stride = {2, 2, 2}, .padding = {1, 1, 1}, .output_padding = {1, 1, 1}};
+  for (const Shape& input : {Shape{32, 32, 16, 32, 128}, Shape{1, 32, 2, 40, 1000}}) {
+    const auto convolution = conv::problem_of(input, Shape{32, 64, 3, 3, 3}, doubling);
+    const int64_t packed = kernels::conv_transpose3d::make_plan(convolution, h100).workspace_bytes;
+    for (const int64_t pool : {1, 2, 3}) {
+      const auto plan = kernels::deconv_norm_pool_gelu::make_plan({convolution, {pool, pool, pool}}, h100);
+      EXPECT_EQ(plan.path, deconv::Path::kSlabs);
+      EXPECT_LE(plan.workspace_bytes, 2 * sizeof(float) * element_count(input) + packed);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace assay::operators

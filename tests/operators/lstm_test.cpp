@@ -2,9 +2,11 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
+#include <c10/cuda/CUDAGuard.h>
 
 #include <cmath>
 
+#include "assay/harness/core/device.hpp"
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/operators/lstm/spec.hpp"
@@ -74,7 +76,54 @@ TEST_P(LstmFaults, SaturatedGatesCountTheSteps) {
   }
 }
 
+TEST_P(LstmFaults, H0AndRecurrentWeightsMayHaveAnySize) {
+  const Arguments plain = arguments();
+  for (const double scale : {0x1p-60, 0x1p60}) {
+    // Only the first step is taken, where the two scales cancel.
+    Arguments first = plain;
+    first.input = plain.input.slice(1, 0, 1);
+    Arguments scaled = first;
+    scaled.h0 = first.h0.mul(scale);
+    for (size_t i = 1; i < scaled.weights.size(); i += 4) {
+      scaled.weights[i] = first.weights[i].div(scale);
+    }
+    EXPECT_TRUE(same_bits(results(scaled), results(first)));
+  }
+}
+
 ASSAY_ON_BOTH_DEVICES(LstmFaults);
+
+using LstmOnGpu = DeviceTest;
+
+TEST_P(LstmOnGpu, WavesOfClustersOnTwoStreamsGiveTheResultOfOne) {
+  const Spec& spec = find_spec("lstm");
+  const Params params = spec.complete("shape=150,64,8 hidden=256 layers=2 bidirectional=true");
+  const Arguments arguments =
+      arguments_of(params, generate_inputs(spec.make_problem(params), spec.family(kNormalFamily), 0, device()));
+  const Tensors alone = results_of(arguments, options_of(params));
+  synchronize(device());
+  std::vector<Tensors> together;
+  for (int i = 0; i < 2; ++i) {
+    const c10::cuda::CUDAStreamGuard stream(c10::cuda::getStreamFromPool());
+    together.push_back(results_of(arguments, options_of(params)));
+  }
+  c10::cuda::device_synchronize();
+  EXPECT_TRUE(same_bits(together[0], alone));
+  EXPECT_TRUE(same_bits(together[1], alone));
+}
+
+ASSAY_ON_GPU(LstmOnGpu);
+
+TEST(LstmPlans, TheHiddenSizeAndTheCardPickThePath) {
+  const auto path = [](int64_t hidden, const kernels::Target& target) {
+    return kernels::lstm::make_plan({10, 512, 128, hidden}, target).path;
+  };
+  EXPECT_EQ(path(256, kernels::Target::h100()), Path::kCluster);
+  EXPECT_EQ(path(257, kernels::Target::h100()), Path::kStepwise);
+  EXPECT_EQ(path(256, {.architecture = 80}), Path::kStepwise);
+  EXPECT_TRUE(rejects([] { kernels::lstm::make_plan({1, 1, 1, 257}, kernels::Target::h100(), Path::kCluster); },
+                      "the cluster path cannot serve"));
+}
 
 TEST(LstmPlans, WorkspaceGrowsLinearlyWithBatchTimesLength) {
   const auto workspace = [](int64_t batch, int64_t steps) {

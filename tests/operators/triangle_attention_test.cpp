@@ -27,10 +27,13 @@ at::Tensor result_of(const Arguments& arguments, const Options& options = {}) {
 }
 
 /// Judges the first, a middle and the last row, whose truth takes little memory at any size.
-void expect_right_rows(const Params& given, at::Device device) {
+void expect_right_rows(const Params& given, at::Device device, int64_t masked_keys = 0) {
   const Params params = spec().complete(given);
   const Tensors inputs = inputs_for(params, device);
   const int64_t size = inputs[0].size(1);
+  if (masked_keys > 0) {
+    inputs[1].fill_(1).slice(2, 0, masked_keys).zero_();
+  }
   const std::vector<std::pair<int64_t, int64_t>> rows{{0, 1}, {size / 2, size / 2 + 1}, {size - 1, size}};
   Problem problem = spec().make_problem(params);
   problem.outputs[0].shape[1] = std::ssize(rows);
@@ -73,13 +76,40 @@ TEST_P(TriangleFaults, SampledRowsAreRightAroundTileEdges) {
   }
 }
 
+TEST_P(TriangleFaults, AFirstTileMayBeAllMasked) {
+  for (const char* masking : {"query_key", "row_key"}) {
+    expect_right_rows(Params(concat("shape=1,70,16 heads=1 masking=", masking)), device(), /*masked_keys=*/64);
+  }
+}
+
 ASSAY_ON_BOTH_DEVICES(TriangleFaults);
 
 using TriangleProteins = DeviceTest;
 
 TEST_P(TriangleProteins, MoreThan2To31ScoresAreRight) { expect_right_rows("shape=1,1024,16 heads=4", device()); }
 
+TEST_P(TriangleProteins, N2048IsRight) { expect_right_rows("shape=1,2048,128 heads=4", device()); }
+
+TEST_P(TriangleProteins, SampledRowsAreRightAroundTheEdgesOfBlocks) {
+  for (const int size : {63, 64, 65, 127, 128, 129}) {
+    for (const int heads : {1, 2, 4}) {
+      expect_right_rows(Params(concat("shape=1,", size, ",64 heads=", heads)), device());
+    }
+  }
+}
+
 ASSAY_ON_GPU(TriangleProteins);
+
+TEST(TrianglePlans, TheHeadSizePicksThePath) {
+  const auto path = [](int64_t size, int64_t channels, int64_t heads) {
+    return kernels::triangle_attention::make_plan({2, size, channels, heads}, kernels::Target::h100()).path;
+  };
+  EXPECT_EQ(path(32, 64, 4), Path::kFused);
+  EXPECT_EQ(path(33, 64, 4), Path::kFlash);
+  EXPECT_EQ(path(32, 128, 2), Path::kFlash);
+  EXPECT_EQ(path(32, 128, 1), Path::kDirect);
+  EXPECT_EQ(path(32, 12, 2), Path::kDirect);
+}
 
 TEST(TrianglePlans, N2048NeedsUnder12GbOfWorkspace) {
   EXPECT_LT(kernels::triangle_attention::make_plan({1, 2048, 128, 4}, kernels::Target::h100()).workspace_bytes, 12e9);

@@ -72,12 +72,12 @@ class Families:
         return generated[0]
 
     def inputs(self, family: str) -> Tensors:
-        """On the CPU."""
+        """On the CPU. They are drawn on the problem's device, which is faster and gives the same bits."""
         survey = self._survey
         return [
             stock
             if family == STOCK or structure.role == "fixed"
-            else structure.imposed_on(self._generate(described, family, torch.device("cpu")), stock)
+            else structure.imposed_on(self._generate(described, family, survey.protocol.device), stock).cpu()
             for described, structure, stock in zip(self._inputs, survey.structures, survey.stock, strict=True)
         ]
 
