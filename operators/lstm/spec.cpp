@@ -199,6 +199,9 @@ const char* exclusion(const Family& family, Precision precision, const Params& p
       return "rounding such large operands to TF32 flips gates; 'saturated' and 'input_scales' stand in";
     }
   }
+  if (family.scaling == Scaling::kBatch && params.integer("hidden") > 64) {
+    return "among so many units, rounding the largest sample to TF32 flips some gate; 'saturated' stands in";
+  }
   if (family.is_integral()) {
     return "whole numbers as recurrent weights amplify TF32's rounding at every step";
   }

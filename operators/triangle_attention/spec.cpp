@@ -185,6 +185,14 @@ void scale_values(const Problem& /*problem*/, Tensors& inputs) {
   }
 }
 
+const char* exclusion(const Family& family, Precision precision, const Params& params) {
+  const Shape sizes = params.integers("shape");
+  const bool is_wide = sizes.at(1) > 16 && sizes.at(2) > 16 * params.integer("heads");
+  return family.is_integral() && precision >= Precision::kTf32 && is_wide
+             ? "whole numbers as weights give wide heads scores so large that TF32's rounding picks the key"
+             : "";
+}
+
 Spec make_spec() {
   const auto plan = [](const Call& call, std::optional<Path> path) {
     return make_plan(arguments_of(call.inputs), options_of(call.params, call.precision), path);
@@ -209,6 +217,7 @@ Spec make_spec() {
       .candidates = planned_candidates({Path::kDirect}, plan, launch),
       .baselines = baselines(),
       .draw = draw,
+      .exclusion = exclusion,
   };
   constexpr Distribution kSigned = Distribution::normal(0, 1);
   spec.families.push_back({.name = "large_scores", .activations = kSigned, .adjust = offset_scores});
