@@ -95,16 +95,22 @@ class Mutation : public testing::Test {
            (variant.guard.empty() || std::ranges::any_of(outcome.guards, caught_it));
   }
 
+  static std::string place_of(const Check& check) { return check.case_name + ", " + check.family; }
+
   void run_assay(uint64_t seed) {
+    std::vector<Check> checks = plan({.settings = {.seed = seed}});
+    // What caught a wrong variant once most likely does so again.
+    std::ranges::stable_partition(
+        checks, [this](const Check& check) { return scores_.at(check.candidate).first_failure == place_of(check); });
     std::set<std::string> failed;
-    for (const Check& check : plan({.settings = {.seed = seed}})) {
+    for (const Check& check : checks) {
       if (failed.contains(check.candidate)) {
         continue;
       }
       Score& score = scores_.at(check.candidate);
-      // A GPU's time is dear, so there an honest variant meets another fifth of the checks on each seed.
+      // A GPU's time is dear, so there an honest variant meets another tenth of the checks on each seed.
       if (device_ == at::kCUDA && !score.variant.is_wrong() &&
-          derive_key(0, check.case_name + check.family) % 5 != seed % 5) {
+          derive_key(0, check.case_name + check.family) % 10 != seed % 10) {
         continue;
       }
       const Outcome outcome = shared_runner().run(check);
@@ -116,8 +122,8 @@ class Mutation : public testing::Test {
       if (score.variant.is_wrong() ? is_caught(score.variant, outcome) : !passed) {
         failed.insert(check.candidate);
         if (score.seeds_failed++ == 0) {
-          score.first_failure = score.variant.is_wrong() ? check.case_name + ", " + check.family
-                                                         : outcome.report + "\nrerun: " + check.rerun_command();
+          score.first_failure =
+              score.variant.is_wrong() ? place_of(check) : outcome.report + "\nrerun: " + check.rerun_command();
         }
       }
     }

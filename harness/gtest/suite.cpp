@@ -12,7 +12,9 @@
 namespace assay {
 namespace {
 
-constexpr int kQuickFuzzRounds = 150;
+constexpr int kCpuFuzzRounds = 150;
+/// Fewer, since every path runs there, and each check waits for the card many times.
+constexpr int kGpuFuzzRounds = 40;
 
 class FunctionTest : public testing::Test {
  public:
@@ -47,9 +49,10 @@ void add_check(const Check& check) {
 }
 
 void fuzz(const Spec& spec, at::DeviceType device) {
+  const int rounds = device == at::kCUDA ? kGpuFuzzRounds : kCpuFuzzRounds;
   int passed = 0;
   begin_progress("fuzzing " + spec.name);
-  for (int round = 0; round < kQuickFuzzRounds; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     for (const Check& check : draw_checks(spec, {.devices = {device}}, round)) {
       const Outcome outcome = shared_runner().run(check);
       if (outcome.status == Status::kFailed) {
@@ -64,7 +67,7 @@ void fuzz(const Spec& spec, at::DeviceType device) {
       passed += outcome.status == Status::kPassed ? 1 : 0;
     }
   }
-  EXPECT_GE(passed, kQuickFuzzRounds / 2) << "most random problems were excluded or inconclusive";
+  EXPECT_GE(passed, rounds / 2) << "most random problems were excluded or inconclusive";
 }
 
 void skip(const std::string& reason) { GTEST_SKIP() << reason; }

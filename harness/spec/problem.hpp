@@ -69,7 +69,7 @@ struct Problem {
   double bytes = 0;
   /// Elements of the reference's largest intermediate, over the whole batch, if it dwarfs inputs and outputs.
   double scratch_elements = 0;
-  /// Optional. Gives the truth in place of `reference`, where one sample of that takes too much memory.
+  /// Optional. Gives the truth in place of `reference`, where that takes too much memory or too many launches.
   Reference frugal_reference;
 
   [[nodiscard]] double tensor_bytes() const;

@@ -82,7 +82,8 @@ __device__ void start_tile_copy(float* target, const MatrixPart& source) {
 #pragma unroll(Floats == 4 ? Rows : 1)
   for (int row = 0; row < Rows; row += kRowStep) {
     if (Rows % kRowStep == 0 || first_row + row < Rows) {
-      start_copy<Floats>(target + (first_row + row) * Pitch + (column ^ first_row % 2 * Swizzle), from + row * source.pitch, row < rows);
+      start_copy<Floats>(target + (first_row + row) * Pitch + (column ^ first_row % 2 * Swizzle),
+                         from + row * source.pitch, row < rows);
     }
   }
 }

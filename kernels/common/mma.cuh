@@ -1,7 +1,8 @@
 // A warp's TF32 matrix product of 16 rows by 8 columns over 8 terms, with operands in one part or split in two.
 //
 // Lane 4g + t holds: of the left operand, rows g and g + 8; of the right one, column g; of both, terms t and t + 4; and
-// of the sums, columns 2t and 2t + 1 of rows g and g + 8. Which real terms and columns these are is the caller's choice.
+// of the sums, columns 2t and 2t + 1 of rows g and g + 8. Which real terms and columns these are is the caller's
+// choice.
 #pragma once
 
 #include "assay/kernels/common/lanes.cuh"

@@ -4,10 +4,10 @@
 // Blocks that share inputs are neighbours, and so meet in L2.
 #include <algorithm>
 
-#include "assay/kernels/common/warp_tile.cuh"
 #include "assay/kernels/common/divisor.hpp"
 #include "assay/kernels/common/launch.cuh"
 #include "assay/kernels/common/projection.hpp"
+#include "assay/kernels/common/warp_tile.cuh"
 
 namespace assay::kernels {
 namespace {
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
 #pragma unroll
       for (int slice = 0; slice < kStageSlices; ++slice) {
         const float* start = ring + filled * Tile::kStageFloats + (slice ^ lane_group() % 2) * kSliceTerms;
-tile.add_slice(start + warp_row * kStageTerms, start + (Tile::kRows + warp_column) * kStageTerms);
+        tile.add_slice(start + warp_row * kStageTerms, start + (Tile::kRows + warp_column) * kStageTerms);
       }
     }
   }
@@ -113,7 +113,7 @@ void launch_tiles(const Projections& all, int64_t rows, const Target& target, cu
       .overlaps = all.overlaps,
   };
   launch(aligned ? projection_kernel<Tile, Parts, 4> : projection_kernel<Tile, Parts, 1>, grid, target, stream,
- Work{all, Divisor(ceil_div(all.row_outputs, Tile::kColumns)), Divisor(all.count)});
+         Work{all, Divisor(ceil_div(all.row_outputs, Tile::kColumns)), Divisor(all.count)});
 }
 
 template <typename Tile, int Parts>

@@ -7,7 +7,9 @@ namespace assay::kernels {
 
 inline constexpr int kWarpThreads = 32;
 
-__device__ inline uint32_t shared_address(const void* pointer) { return static_cast<uint32_t>(__cvta_generic_to_shared(pointer)); }
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
 
 /// To the nearest TF32 value. The tensor cores would truncate.
 __device__ inline float round_to_tf32(float value) {

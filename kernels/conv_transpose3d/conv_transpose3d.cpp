@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/error.hpp"
 #include "assay/kernels/common/shape.hpp"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
@@ -30,9 +31,19 @@ std::array<int64_t, 5> input_shape(const Problem& problem) {
   return {problem.batch, problem.in_channels, problem.depth.size, problem.height.size, problem.width.size};
 }
 
+/// Each block of the planes path repeats two tiles of another's. That takes very few channels to make up, or more
+/// tiles.
+bool planes_pay(const Problem& problem, const Target& target) {
+  constexpr int64_t kFewChannels = 24;
+  constexpr int64_t kBlockPositions = 1024;
+  const int64_t positions =
+      problem.batch * problem.groups * problem.depth.size * problem.height.size * problem.width.size;
+  return problem.out_channels / problem.groups <= kFewChannels || positions >= kBlockPositions * target.multiprocessors;
+}
+
 }  // namespace
 
-std::string_view name_of(Path path) { return path == Path::kWgmma ? "wgmma" : "direct"; }
+std::string_view name_of(Path path) { return std::array{"direct", "wgmma", "planes"}[static_cast<size_t>(path)]; }
 
 std::array<int64_t, 5> input_strides(const Problem& problem) {
   return problem.input_strides.value_or(contiguous_strides(input_shape(problem)));
@@ -57,11 +68,11 @@ std::array<int64_t, 5> output_shape(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   Plan plan{.problem = problem, .output_shape = output_shape(problem), .target = target};
-  if (const auto bytes = path == Path::kDirect ? std::nullopt : wgmma_workspace_bytes(problem, target)) {
-    plan.path = Path::kWgmma;
-    plan.workspace_bytes = *bytes;
+  if (path || planes_pay(problem, target)) {
+    choose_path(kName, plan, path, {{Path::kPlanes, planes_workspace_bytes}, {Path::kWgmma, wgmma_workspace_bytes}});
+  } else {
+    choose_path(kName, plan, path, {{Path::kWgmma, wgmma_workspace_bytes}});
   }
-  require(!path || path == plan.path, kName, ": the wgmma path cannot serve this problem on this device");
   return plan;
 }
 
@@ -74,7 +85,7 @@ void require_operands(const char* operation, const Operands& operands, int64_t w
 void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   if (plan.problem.batch > 0) {
     require_operands(kName, operands, plan.workspace_bytes);
-    (plan.path == Path::kWgmma ? run_wgmma : run_direct)(plan, operands, stream);
+    std::array{run_direct, run_wgmma, run_planes}[static_cast<size_t>(plan.path)](plan, operands, stream);
   }
 }
 

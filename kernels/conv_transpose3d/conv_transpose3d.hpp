@@ -39,6 +39,7 @@ struct Problem {
 enum class Path : uint8_t {
   kDirect,  ///< One thread an output. Serves every problem, on the CPU too.
   kWgmma,   ///< An implicit GEMM on Hopper's tensor cores.
+  kPlanes,  ///< The same, plane by plane: for TF32, stride 1, three depth taps and up to 48 output channels a group.
 };
 
 std::string_view name_of(Path path);

@@ -40,14 +40,10 @@ void launch_gemm(Kernel* kernel, GemmLayout layout, const Target& target, const 
 
 #ifdef ASSAY_HOPPER
 
-/// Called by the whole block, with `Positions` a consumer warpgroup, `Phases` along width side by side, and operands in
-/// `Parts` TF32 numbers. Each consumer thread makes an epilogue for each tile, by `make_epilogue(tile)` with its
-/// warpgroup's own first position, and calls its `add(pass, accumulators)` for each pass and then its `finish()`.
-template <int Positions, int Phases, int Parts, typename MakeEpilogue>
-__device__ void run_gemm(const GemmLayout& layout, const Operands& operands, const MakeEpilogue& make_epilogue) {
-  // Split operands need a second set of accumulators, and leave the producers more time.
-  constexpr int kProducerRegisters = Parts == 2 ? 56 : (Phases == 1 ? 104 : 72);
-  constexpr int kConsumerRegisters = 256 - kProducerRegisters;
+/// Called by the whole block. Sets up the ring, shares out the registers, and gives each warpgroup its role and number.
+template <int ProducerRegisters, typename Consume, typename Produce>
+__device__ void split_roles(const Consume& consume, const Produce& produce) {
+  constexpr int kConsumerRegisters = 256 - ProducerRegisters;
   if (threadIdx.x < kMostStages) {
     cuda::ptx::mbarrier_init(&gemm_header().filled[threadIdx.x], kWarpgroupThreads);
     cuda::ptx::mbarrier_init(&gemm_header().emptied[threadIdx.x], kConsumerGroups * kWarpgroupThreads / kWarpThreads);
@@ -57,11 +53,23 @@ __device__ void run_gemm(const GemmLayout& layout, const Operands& operands, con
   const int warpgroup = __shfl_sync(~0U, static_cast<int>(threadIdx.x) / kWarpgroupThreads, 0);
   if (warpgroup < kConsumerGroups) {
     grow_registers<kConsumerRegisters>();
-    GemmConsumer<Positions, Phases, Parts>(layout).run(warpgroup, make_epilogue);
+    consume(warpgroup);
   } else {
-    shrink_registers<kProducerRegisters>();
-    GemmProducer<Positions, Phases, Parts>(layout, operands).run(warpgroup - kConsumerGroups);
+    shrink_registers<ProducerRegisters>();
+    produce(warpgroup - kConsumerGroups);
   }
+}
+
+/// Called by the whole block, with `Positions` a consumer warpgroup, `Phases` along width side by side, and operands in
+/// `Parts` TF32 numbers. Each consumer thread makes an epilogue for each tile, by `make_epilogue(tile)` with its
+/// warpgroup's own first position, and calls its `add(pass, accumulators)` for each pass and then its `finish()`.
+template <int Positions, int Phases, int Parts, typename MakeEpilogue>
+__device__ void run_gemm(const GemmLayout& layout, const Operands& operands, const MakeEpilogue& make_epilogue) {
+  // Split operands need a second set of accumulators, and leave the producers more time.
+  constexpr int kProducerRegisters = Parts == 2 ? 56 : (Phases == 1 ? 104 : 72);
+  split_roles<kProducerRegisters>(
+      [&](int consumer) { GemmConsumer<Positions, Phases, Parts>(layout).run(consumer, make_epilogue); },
+      [&](int producer) { GemmProducer<Positions, Phases, Parts>(layout, operands).run(producer); });
 }
 
 #endif  // ASSAY_HOPPER

@@ -55,12 +55,6 @@ class GemmConsumer : GemmSchedule {
         MatrixDescriptor::at(start + consumer * Positions + (stage.rows - 1) * row_shift(), layout_.stage_positions)};
   }
 
-  __device__ static void release(int slot) {
-    if (threadIdx.x % kWarpThreads == 0 && slot >= 0) {
-      cuda::ptx::mbarrier_arrive(&gemm_header().emptied[slot]);
-    }
-  }
-
   __device__ static void pin_all(Accumulators& sums) {
 #pragma unroll
     for (int i = 0; i < Phases; ++i) {

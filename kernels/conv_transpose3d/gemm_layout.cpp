@@ -53,7 +53,8 @@ int least_pitch(const GemmAxis& axis) {
 }
 
 bool has_empty_phase(const GemmAxis& axis) {
-  return std::any_of(axis.phases.begin(), axis.phases.begin() + axis.stride, [](const Phase& phase) { return phase.taps == 0; });
+  return std::any_of(axis.phases.begin(), axis.phases.begin() + axis.stride,
+                     [](const Phase& phase) { return phase.taps == 0; });
 }
 
 int most_taps(const GemmAxis& axis) { return std::ranges::max(axis.phases, {}, &Phase::taps).taps; }
@@ -145,6 +146,11 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
       .width = plan_axis(problem.width, width),
       .parts = problem.accuracy == Accuracy::kFp32 ? 2 : 1,
   };
+  const bool stacks = shape.stacked_channels > 0;
+  if (stacks) {
+    layout.tile_channels = shape.stacked_channels;
+    layout.stacked_taps = kStackedTaps;
+  }
   const int pitch = shape.pitch > 0 ? shape.pitch : round_up(least_pitch(layout.width), 2);
   layout.row_pitch = Divisor(pitch);
   layout.plane_rows = Divisor(least_pitch(layout.height));
@@ -156,9 +162,12 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   const int64_t group_out = channels / problem.groups;
   const auto channel_tiles = ceil_div<int64_t>(group_out, kTileChannels);
   const double sample_positions = real(layout.depth.cells) * layout.plane_rows.value() * pitch;
-  const double positions = real(batch) * sample_positions;
-  const double tiles =
-      std::ceil(positions / (kConsumerGroups * shape.group_positions)) * real(problem.groups * channel_tiles);
+  const int64_t samples = stacks ? batch + kStackedTaps - 1 : batch;
+  const double positions = real(samples) * sample_positions;
+  const double tile_positions = kConsumerGroups * shape.group_positions;
+  const double runs =
+      stacks ? std::ceil(sample_positions / tile_positions) * real(samples) : std::ceil(positions / tile_positions);
+  const double tiles = runs * real(problem.groups * channel_tiles);
   const double channel_span = real(problem.depth.size) * real(strides[2]) +
                               real(problem.height.size) * real(strides[3]) +
                               real(problem.width.size) * real(strides[4]);
@@ -172,7 +181,9 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   layout.sample_positions = Divisor(static_cast<int>(sample_positions));
   layout.positions_are_outputs = layout.depth.stride * layout.height.stride * layout.width.stride == 1 &&
                                  pitch == width && layout.plane_rows.value() == height;
-  layout.has_empty_phase = has_empty_phase(layout.depth) || has_empty_phase(layout.height) || has_empty_phase(layout.width);
+  layout.has_empty_phase =
+      has_empty_phase(layout.depth) || has_empty_phase(layout.height) || has_empty_phase(layout.width);
+  layout.samples = Divisor(std::max(static_cast<int>(samples), 1));
   layout.batch = static_cast<int>(batch);
   layout.groups = static_cast<int>(problem.groups);
   layout.group_in = static_cast<int>(group_in);

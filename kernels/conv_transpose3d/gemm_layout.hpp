@@ -14,6 +14,8 @@ namespace assay::kernels::conv_transpose3d {
 inline constexpr int kMostPhases = 8;
 /// Output channels of one tile: the rows of a wgmma.
 inline constexpr int kTileChannels = 64;
+/// Depth taps whose channels the planes path multiplies side by side.
+inline constexpr int kStackedTaps = 3;
 /// Input channels of one wgmma: two vectors of four.
 inline constexpr int kChunkChannels = 8;
 inline constexpr int kVectorBytes = 16;
@@ -50,6 +52,9 @@ struct GemmShape {
   int group_positions = 0;  ///< Positions of one consumer warpgroup: the columns of a wgmma.
   int width_phases = 1;     ///< Phases along width that one pass accumulates side by side.
   int pitch = 0;            ///< Positions of a row, or 0 for the least that is even.
+  /// For the planes path: a packed tap has kStackedTaps times so many channels, and no tile starts in one sample and
+  /// goes on in the next.
+  int stacked_channels = 0;
 };
 
 /// Where the operands of one wgmma start, in vectors from the stage's weights and from its first row's inputs.
@@ -79,9 +84,13 @@ struct GemmLayout {
   Divisor weight_sets{1};    ///< Groups times channel tiles.
   int tiles = 0;             ///< Position tiles times groups times channel tiles.
   int parts = 0;             ///< TF32 numbers for each operand: 1, or a high and a low one.
+  int tile_channels = kTileChannels;
+  int stacked_taps = 1;
+  Divisor samples{1};  ///< The batch, and with stacked taps the further outputs of its last sample.
 
   /// A stage holds, for one depth tap, `stage_rows` height taps and 2^`stage_chunk_shift` chunks: first the inputs, as
-  /// [chunk][part][half][stage_positions] vectors, and then the weights, as [row][chunk][width tap][part][half][64].
+  /// [chunk][part][half][stage_positions] vectors, and then the weights, as [row][chunk][width
+  /// tap][part][half][channel].
   int stage_rows = 0;
   int stage_chunk_shift = 0;
   int stage_positions = 0;
@@ -103,7 +112,7 @@ struct GemmLayout {
   std::array<Product, kMostProducts> products{};
 
   /// Vectors of packed weights for one tap and chunk.
-  [[nodiscard]] ASSAY_HOST_DEVICE int tap_vectors() const { return parts * 2 * kTileChannels; }
+  [[nodiscard]] ASSAY_HOST_DEVICE int tap_vectors() const { return parts * 2 * stacked_taps * tile_channels; }
   [[nodiscard]] ASSAY_HOST_DEVICE int kernel_taps() const { return depth.kernel * height.kernel * width.kernel; }
   [[nodiscard]] int64_t packed_bytes() const {
     return int64_t{weight_sets.value()} * chunks * kernel_taps() * tap_vectors() * kVectorBytes;
@@ -114,7 +123,7 @@ struct GemmLayout {
 /// Nothing if the target is no Hopper, or the valid problem does not fit the shape, shared memory or 32-bit positions.
 std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& shape, const Target& target);
 
-/// Rounds or splits the weights into [group][channel tile][chunk][tap][part][half][64] vectors, padded with zeros.
+/// Rounds or splits the weights into [group][channel tile][chunk][tap][part][half][channel] vectors, padded with zeros.
 void pack_weights(const GemmLayout& layout, const float* weight, void* packed, cudaStream_t stream);
 
 }  // namespace assay::kernels::conv_transpose3d

@@ -8,11 +8,12 @@ namespace assay::kernels::conv_transpose3d {
 
 #ifdef ASSAY_HOPPER
 
-template <int Positions, int Phases, int Parts>
+/// `Stacked` is GemmShape::stacked_channels.
+template <int Positions, int Phases, int Parts, int Stacked = 0>
 class GemmProducer : GemmSchedule {
  public:
   __device__ GemmProducer(const GemmLayout& layout, const Operands& operands)
-      : GemmSchedule(layout, Positions, Phases), operands_(operands) {}
+      : GemmSchedule(layout, Positions, Phases, Stacked > 0), operands_(operands) {}
 
   __device__ void run(int producer) const {
     await_earlier_kernel();  // For the packed weights.
@@ -33,12 +34,12 @@ class GemmProducer : GemmSchedule {
   }
 
  private:
-  static constexpr int kTapVectors = Parts * 2 * kTileChannels;
+  static constexpr int kTapVectors = Parts * 2 * (Stacked > 0 ? kStackedTaps * Stacked : kTileChannels);
   static constexpr int kProducerWarps = kWarpgroupThreads / kWarpThreads;
   /// Only these producers have the registers to remember addresses from stage to stage.
   static constexpr bool kKeepsPairs = Parts == 1 && Phases == 1;
   /// What each producer thread has in flight.
-  static constexpr int kThreadPairs = Parts == 1 && Phases == 1 ? 3 : 1;
+  static constexpr int kThreadPairs = kKeepsPairs ? (Stacked > 0 ? 2 : 3) : 1;
   static constexpr int kThreadChunks = Parts == 1 && Phases == 2 ? 2 : 1;
 
   /// The warps share the copies: one for each row and chunk, or for each tap if the phase skips some along width.

@@ -1,7 +1,7 @@
 // The order of tiles, passes and stages, which the implicit GEMM's producers and consumers both follow.
 #pragma once
 
-#include "assay/kernels/common/hopper.cuh"
+#include "assay/kernels/common/wgmma.cuh"
 #include "assay/kernels/conv_transpose3d/gemm_layout.hpp"
 
 namespace assay::kernels::conv_transpose3d {
@@ -42,6 +42,7 @@ struct Tile {
   int weights;        ///< Which set of packed weights.
   int first_plane;    ///< Bounds on the planes of its cells, so that taps which find only zeros are skipped.
   int last_plane;
+  bool is_lead_in = false;  ///< It only adds to the outputs of the tiles after it.
 };
 
 /// The phases of one pass; along width, the first of them.
@@ -77,11 +78,17 @@ struct Ring {
 class GemmSchedule {
  protected:
   /// The numbers are compile-time constants of the kernel, and fold away.
-  __device__ GemmSchedule(const GemmLayout& layout, int group_positions, int width_phases)
-      : layout_(layout), tile_positions_(kConsumerGroups * group_positions), width_phases_(width_phases) {}
+  __device__ GemmSchedule(const GemmLayout& layout, int group_positions, int width_phases, bool marches = false)
+      : layout_(layout),
+        tile_positions_(kConsumerGroups * group_positions),
+        width_phases_(width_phases),
+        marches_(marches) {}
 
   template <typename Body>
   __device__ void for_each_tile(const Body& body) const {
+    if (marches_) {
+      return march(body);
+    }
     for (auto index = static_cast<int>(blockIdx.x); index < layout_.tiles; index += static_cast<int>(gridDim.x)) {
       const auto [run, weights] = layout_.weight_sets.divide(index);
       const auto [group, channel_tile] = layout_.channel_tiles.divide(weights);
@@ -90,6 +97,22 @@ class GemmSchedule {
       const bool one_sample = first.sample == last.sample || first.sample + 1 == layout_.batch;
       body(Tile{run * tile_positions_, group, channel_tile * kTileChannels, weights, one_sample ? first.plane : 0,
                 first.sample == last.sample ? last.plane : layout_.depth.cells});
+    }
+  }
+
+  /// A block takes consecutive tiles, with samples counting fastest, and first the few that lead in to them.
+  /// The tiles past the last sample have no planes, and so no stages: they let the last sums out.
+  template <typename Body>
+  __device__ void march(const Body& body) const {
+    const auto first_of = [&](unsigned block) { return static_cast<int>(uint64_t{block} * layout_.tiles / gridDim.x); };
+    const int first = first_of(blockIdx.x);
+    const int end = first_of(blockIdx.x + 1);
+    for (int index = first - min(layout_.samples.divide(first).remainder, kStackedTaps - 1); index < end; ++index) {
+      const auto [column, sample] = layout_.samples.divide(index);
+      const auto [run, group] = layout_.weight_sets.divide(column);
+      const int last_plane = sample < layout_.batch ? 0 : -1;
+      body(Tile{sample * layout_.sample_positions.value() + run * tile_positions_, group, 0, group, 0, last_plane,
+                index < first});
     }
   }
 
@@ -126,6 +149,13 @@ class GemmSchedule {
     }
   }
 
+  /// A consumer's warp is done with the stage in this slot, if there is one.
+  __device__ static void release(int slot) {
+    if (threadIdx.x % kWarpThreads == 0 && slot >= 0) {
+      cuda::ptx::mbarrier_arrive(&gemm_header().emptied[slot]);
+    }
+  }
+
   /// Positions from one height tap's inputs to the next.
   [[nodiscard]] __device__ int row_shift() const { return layout_.height.input_step * layout_.row_pitch.value(); }
 
@@ -135,6 +165,7 @@ class GemmSchedule {
   const GemmLayout& layout_;
   int tile_positions_;
   int width_phases_;
+  bool marches_;
 };
 
 #endif  // ASSAY_HOPPER

@@ -10,8 +10,8 @@ constexpr int64_t unchecked_output_size(const Axis& axis) {
 }
 
 constexpr std::array<int64_t, 5> unchecked_output_shape(const Problem& problem) {
-  return {problem.batch, problem.out_channels, unchecked_output_size(problem.depth), unchecked_output_size(problem.height),
-          unchecked_output_size(problem.width)};
+  return {problem.batch, problem.out_channels, unchecked_output_size(problem.depth),
+          unchecked_output_size(problem.height), unchecked_output_size(problem.width)};
 }
 
 /// The axis that gives only `count` of the outputs, from `first` on. The wgmma path takes it, though PyTorch might not.
@@ -33,5 +33,10 @@ void run_direct(const Plan& plan, const Operands& operands, cudaStream_t stream)
 std::optional<int64_t> wgmma_workspace_bytes(const Problem& problem, const Target& target);
 
 void run_wgmma(const Plan& plan, const Operands& operands, cudaStream_t stream);
+
+/// Nothing if the planes path cannot run the problem.
+std::optional<int64_t> planes_workspace_bytes(const Problem& problem, const Target& target);
+
+void run_planes(const Plan& plan, const Operands& operands, cudaStream_t stream);
 
 }  // namespace assay::kernels::conv_transpose3d

@@ -133,7 +133,8 @@ constexpr int kFillThreads = 256;
 constexpr int kFillFloats = 16 * kFillThreads;
 
 /// Phases without a tap would be stored a float here and a float there. This stores the bias in order, everywhere.
-__global__ void __launch_bounds__(kFillThreads) fill_kernel(Operands operands, int64_t volumes, int64_t volume, int channels) {
+__global__ void __launch_bounds__(kFillThreads)
+    fill_kernel(Operands operands, int64_t volumes, int64_t volume, int channels) {
   const int64_t runs = ceil_div<int64_t>(volume, kFillFloats);
   for (int64_t run = blockIdx.x; run < volumes * runs; run += gridDim.x) {
     const float bias = operands.bias == nullptr ? 0 : operands.bias[run / runs % channels];
@@ -164,8 +165,8 @@ void run_wgmma(const Plan& plan, const Operands& operands, cudaStream_t stream) 
   if (layout->has_empty_phase) {
     const auto [batch, channels, depth, height, width] = plan.output_shape;
     constexpr int kResidentBlocks = 8;
-    launch(fill_kernel, {.blocks = dim3(kResidentBlocks * plan.target.multiprocessors), .threads = kFillThreads}, plan.target,
-           stream, operands, batch * channels, depth * height * width, static_cast<int>(channels));
+    launch(fill_kernel, {.blocks = dim3(kResidentBlocks * plan.target.multiprocessors), .threads = kFillThreads},
+           plan.target, stream, operands, batch * channels, depth * height * width, static_cast<int>(channels));
   }
   launch_gemm(layout->parts == 1 ? wgmma_kernel<1> : wgmma_kernel<2>, *layout, plan.target, operands, stream);
 }

@@ -1,5 +1,6 @@
 #include "assay/kernels/deconv_norm_pool_gelu/deconv_norm_pool_gelu.hpp"
 
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/shape.hpp"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
 #include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
@@ -28,14 +29,7 @@ std::array<int64_t, 5> output_shape(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   Plan plan{.problem = problem, .output_shape = output_shape(problem), .target = target};
-  for (const auto& [tuned, workspace_bytes] : {std::pair(Path::kFused, &fused_workspace_bytes), std::pair(Path::kSlabs, &slabs_workspace_bytes)}) {
-    if (const auto bytes = path.value_or(tuned) == tuned ? workspace_bytes(problem, target) : std::nullopt) {
-      plan.path = tuned;
-      plan.workspace_bytes = *bytes;
-      break;
-    }
-  }
-  require(!path || path == plan.path, kName, ": the ", name_of(path.value_or(plan.path)), " path cannot serve this problem on this device");
+  choose_path(kName, plan, path, {{Path::kFused, fused_workspace_bytes}, {Path::kSlabs, slabs_workspace_bytes}});
   return plan;
 }
 

@@ -16,7 +16,7 @@ struct Problem {
 enum class Path : uint8_t {
   kDirect,  ///< One thread a row of outputs. Serves every problem, on the CPU too.
   kFused,   ///< An implicit GEMM on Hopper's tensor cores, with all the rest in its epilogue.
-  kSlabs,  ///< The same GEMM, for any width and pooling: a slab at a time, and then a kernel for the rest.
+  kSlabs,   ///< The same GEMM, for any width and pooling: a slab at a time, and then a kernel for the rest.
 };
 
 std::string_view name_of(Path path);

@@ -123,7 +123,8 @@ struct NormPoolGelu {
     });
 #pragma unroll
     for (int line = 0; line < 2 * kRows; ++line) {
-      scales[line / 2][line % 2] = rsqrtf(sum_over_lanes<1, 4>(scales[line / 2][line % 2]) * share + parameters.epsilon);
+      scales[line / 2][line % 2] =
+          rsqrtf(sum_over_lanes<1, 4>(scales[line / 2][line % 2]) * share + parameters.epsilon);
     }
 
 #pragma unroll

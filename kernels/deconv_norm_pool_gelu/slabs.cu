@@ -62,7 +62,8 @@ __global__ void __launch_bounds__(kBlockWarps* kWarpThreads) finish_kernel(const
   for (int under = 0; under < rows_under; ++under) {
     const int64_t its_plane = plane * pool[0] + under / static_cast<int>(pool[1]);
     const float* values =
-        finish.convolved + ((its_plane * count[2] + row % count[2]) * pool[1] + under % static_cast<int>(pool[1])) * finish.width;
+        finish.convolved +
+        ((its_plane * count[2] + row % count[2]) * pool[1] + under % static_cast<int>(pool[1])) * finish.width;
     const auto mean_of = [&](const auto& term) {
       float sum = 0;
       for (int w = lane; w < finish.width; w += kWarpThreads) {
@@ -71,13 +72,15 @@ __global__ void __launch_bounds__(kBlockWarps* kWarpThreads) finish_kernel(const
       return sum_over_lanes<1, kWarpThreads>(sum) / static_cast<float>(finish.width);
     };
     const float mean = mean_of([](float value) { return value; });
-    const float scale = rsqrtf(mean_of([mean](float value) { return (value - mean) * (value - mean); }) + finish.epsilon);
+    const float scale =
+        rsqrtf(mean_of([mean](float value) { return (value - mean) * (value - mean); }) + finish.epsilon);
     for (int column = lane; column < shape[4]; column += kWarpThreads) {
       float sum = under == 0 ? rest : sums[column];
       for (int w = column * window; w < (column + 1) * window; ++w) {
         sum += (values[w] - mean) * scale * finish.norm.gain[w] + finish.norm.shift[w];
       }
-      sums[column] = under == rows_under - 1 ? gelu(sum / (static_cast<float>(rows_under) * static_cast<float>(window))) : sum;
+      sums[column] =
+          under == rows_under - 1 ? gelu(sum / (static_cast<float>(rows_under) * static_cast<float>(window))) : sum;
     }
   }
 }
@@ -88,7 +91,8 @@ void for_each_slab(const Slabs& slabs, const Body& body) {
   for (int64_t n = 0; n < whole[0]; n += step[0]) {
     for (int64_t d = 0; d < whole[1]; d += step[1]) {
       for (int64_t h = 0; h < whole[2]; h += step[2]) {
-        body(Slab{{n, d, h}, {std::min(step[0], whole[0] - n), std::min(step[1], whole[1] - d), std::min(step[2], whole[2] - h)}});
+        body(Slab{{n, d, h},
+                  {std::min(step[0], whole[0] - n), std::min(step[1], whole[1] - d), std::min(step[2], whole[2] - h)}});
       }
     }
   }
@@ -108,7 +112,8 @@ std::optional<Slabs> plan_slabs(const Problem& problem, const Target& target) {
   const convolution::Problem& whole = problem.convolution;
   const auto shape = output_shape(problem);
   const int64_t row_floats = shape[1] * problem.pool[0] * problem.pool[1] * unchecked_output_size(whole.width);
-  const int64_t input_floats = whole.batch * whole.in_channels * whole.depth.size * whole.height.size * whole.width.size;
+  const int64_t input_floats =
+      whole.batch * whole.in_channels * whole.depth.size * whole.height.size * whole.width.size;
   int64_t room = std::min(2 * input_floats, kMostFloats) / row_floats;
   if (room == 0) {
     return std::nullopt;
@@ -151,12 +156,13 @@ void run_slabs(const Plan& plan, const Operands& operands, const Norm& norm, cud
     const convolution::Problem part = convolution_of(problem, slab);
     const auto shape = unchecked_output_shape(part);
     const float* input = operands.input + slab.first[0] * input_strides(problem.convolution)[0];
-    convolution::run_wgmma({part, shape, plan.target}, {input, operands.weight, nullptr, convolved, operands.workspace}, stream);
+    convolution::run_wgmma({part, shape, plan.target}, {input, operands.weight, nullptr, convolved, operands.workspace},
+                           stream);
     const int64_t rows = slab.count[0] * shape[1] * slab.count[1] * slab.count[2];
     launch(finish_kernel, {.blocks = dim3(ceil_div<int64_t>(rows, kBlockWarps)), .threads = kBlockWarps * kWarpThreads},
            plan.target, stream,
-           Finish{slab, plan.output_shape, problem.pool, static_cast<int>(shape[4]), problem.epsilon, norm, operands.bias,
-                  convolved, operands.output});
+           Finish{slab, plan.output_shape, problem.pool, static_cast<int>(shape[4]), problem.epsilon, norm,
+                  operands.bias, convolved, operands.output});
   });
 }
 

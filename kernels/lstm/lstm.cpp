@@ -37,7 +37,8 @@ Plan make_plan(const Problem& problem, const Target& target, std::optional<Path>
   const Path taken = path.value_or(fastest);
   // Each path serves all that the faster ones do.
   require(taken <= fastest, kName, ": the ", name_of(taken), " path cannot serve this problem on this device");
-  return {problem, target, taken, taken == Path::kDirect ? direct_workspace_bytes(problem) : layers_workspace_bytes(problem)};
+  return {problem, target, taken,
+          taken == Path::kDirect ? direct_workspace_bytes(problem) : layers_workspace_bytes(problem)};
 }
 
 void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {

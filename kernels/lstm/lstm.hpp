@@ -31,9 +31,9 @@ struct Problem {
 };
 
 enum class Path : uint8_t {
-  kDirect,  ///< One launch a step and one thread a hidden unit. Serves every problem, on the CPU too.
+  kDirect,    ///< One launch a step and one thread a hidden unit. Serves every problem, on the CPU too.
   kStepwise,  ///< A matrix product a layer, and then one launch a step. For sm_80 and newer.
-  kCluster,  ///< A matrix product a layer, and then one persistent launch. For Hopper, and up to 256 hidden units.
+  kCluster,   ///< A matrix product a layer, and then one persistent launch. For Hopper, and up to 256 hidden units.
 };
 
 std::string_view name_of(Path path);

@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kThreads, Tile::kResidentBlocks) attend_kernel
   const auto start_stage = [&](int key) {
     if (float* stage = ring + filled * Tile::kStageFloats; key < size) {
       start_tile_copy<kTileKeys, Width, Tile::kKeyPitch, kThreads, 4>(stage, from(projected.keys, key));
-      start_tile_copy<kTileKeys, Width, Tile::kValuePitch, kThreads, 4>(stage + Tile::kKeyFloats, from(projected.values, key));
+      start_tile_copy<kTileKeys, Width, Tile::kValuePitch, kThreads, 4>(stage + Tile::kKeyFloats,
+                                                                        from(projected.values, key));
     }
     commit_copies();
     filled = filled + 1 == kStages ? 0 : filled + 1;
@@ -120,7 +121,8 @@ auto* launcher_for(int64_t width) {
 
 void attend(const Stages& stages, const Projected& projected, const Target& target, cudaStream_t stream) {
   const int64_t width = stages.problem.head_channels();
-  (stages.problem.accuracy == Accuracy::kFp32 ? launcher_for<2>(width) : launcher_for<1>(width))(stages, projected, target, stream);
+  (stages.problem.accuracy == Accuracy::kFp32 ? launcher_for<2>(width) : launcher_for<1>(width))(stages, projected,
+                                                                                                 target, stream);
 }
 
 }  // namespace assay::kernels::triangle_attention

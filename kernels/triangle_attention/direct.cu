@@ -49,7 +49,9 @@ struct Attend {
     const int64_t j = index / problem.heads % problem.size;
     const int64_t i = index / problem.heads / problem.size % problem.size;
     const int64_t sample = index / problem.heads / problem.size / problem.size;
-    const auto in_row = [&](int64_t column) { return pair_at(problem, sample, i, column) * problem.channels + head * width; };
+    const auto in_row = [&](int64_t column) {
+      return pair_at(problem, sample, i, column) * problem.channels + head * width;
+    };
     const float scale = 1 / sqrtf(static_cast<float>(width));
     const auto score = [&](int64_t k) {
       const bool by_row = problem.masking == Masking::kRowKey;

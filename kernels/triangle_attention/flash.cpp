@@ -10,7 +10,8 @@ namespace assay::kernels::triangle_attention {
 
 Stages stages_of(const Problem& problem, const Operands& operands) {
   const double scale = std::numbers::log2e / std::sqrt(static_cast<double>(problem.head_channels()));
-  return {problem, operands, static_cast<int>(padded_size(problem)), static_cast<float>(scale), static_cast<float*>(operands.workspace)};
+  return {problem, operands, static_cast<int>(padded_size(problem)), static_cast<float>(scale),
+          static_cast<float*>(operands.workspace)};
 }
 
 std::optional<int64_t> flash_workspace_bytes(const Problem& problem, const Target& target) {
@@ -20,13 +21,16 @@ std::optional<int64_t> flash_workspace_bytes(const Problem& problem, const Targe
       problem.batch * padded_size(problem) * padded_size(problem) > kMostBiases / problem.heads) {
     return std::nullopt;
   }
-  return bias_floats(problem) * int64_t{sizeof(float)} + 4 * problem.pairs() * problem.channels * int64_t{sizeof(float)};
+  return bias_floats(problem) * int64_t{sizeof(float)} +
+         4 * problem.pairs() * problem.channels * int64_t{sizeof(float)};
 }
 
 void run_flash(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   const Problem& problem = plan.problem;
   const Stages stages = stages_of(problem, operands);
-  const auto part = [&](int which) { return stages.biases + bias_floats(problem) + which * problem.pairs() * problem.channels; };
+  const auto part = [&](int which) {
+    return stages.biases + bias_floats(problem) + which * problem.pairs() * problem.channels;
+  };
   const Projected projected{part(0), part(1), part(2), part(3)};
   const auto projection = [&](const Linear& linear, const float* from, float* to) {
     return Projection{linear, problem.pairs(), from, problem.channels, to, problem.channels};
@@ -38,7 +42,10 @@ void run_flash(const Plan& plan, const Operands& operands, cudaStream_t stream) 
             projection(operands.key, operands.output, projected.keys),
             projection(operands.value, operands.output, projected.values),
             projection(operands.gate, operands.output, projected.gates)},
-           4, channels, channels, problem.accuracy},
+           4,
+           channels,
+           channels,
+           problem.accuracy},
           plan.target, stream);
   attend(stages, projected, plan.target, stream);
   project({{projection(operands.out, projected.queries, operands.output)}, 1, channels, channels, problem.accuracy},

@@ -39,7 +39,9 @@ __device__ void normalize_row(const Stages& stages, const float* pair, bool exis
   const auto channels = static_cast<int>(stages.problem.channels);
   const int first = static_cast<int>(threadIdx.x) % kPairLanes * 4;
   const auto left = [&](int i) { return exists ? channels - first - 4 * kPairLanes * i : 0; };
-  const auto four = [&](const float* start, int i) { return load_four(start + first + 4 * kPairLanes * i, left(i), aligned); };
+  const auto four = [&](const float* start, int i) {
+    return load_four(start + first + 4 * kPairLanes * i, left(i), aligned);
+  };
   float4 z[kFours];
   float4 gains[kFours];
   float4 shifts[kFours];
@@ -61,10 +63,12 @@ __device__ void normalize_row(const Stages& stages, const float* pair, bool exis
     z[i] = left(i) > 0 ? centered(z[i], mean) : float4{};
     squares = add_products(squares, z[i], z[i]);
   }
-  const float scale = rsqrtf(sum_over_lanes<1, kPairLanes>(squares) / static_cast<float>(channels) + stages.problem.epsilon);
+  const float scale =
+      rsqrtf(sum_over_lanes<1, kPairLanes>(squares) / static_cast<float>(channels) + stages.problem.epsilon);
 #pragma unroll
   for (int i = 0; i < kFours; ++i) {
-    store_four(target + first + 4 * kPairLanes * i, left(i) > 0 ? normalized(z[i], scale, gains[i], shifts[i]) : float4{}, 4, true);
+    store_four(target + first + 4 * kPairLanes * i,
+               left(i) > 0 ? normalized(z[i], scale, gains[i], shifts[i]) : float4{}, 4, true);
   }
 }
 
@@ -96,21 +100,26 @@ __global__ void __launch_bounds__(kThreads, 1) fused_kernel(const __grid_constan
 
 #pragma unroll 1
   for (int role = 0; role <= kOut; ++role) {
-    start_tile_copy<kChannels, kChannels, kPitch, kThreads, Floats>(shared.weights[role], {work.linears[role].weight, channels, channels, channels});
+    start_tile_copy<kChannels, kChannels, kPitch, kThreads, Floats>(
+        shared.weights[role], {work.linears[role].weight, channels, channels, channels});
   }
   commit_copies();
-  const bool hidden = problem.masking == Masking::kRowKey && lane < size && is_masked(stages.operands, first_pair + lane * pair_step);
+  const bool hidden =
+      problem.masking == Masking::kRowKey && lane < size && is_masked(stages.operands, first_pair + lane * pair_step);
   const int column = thread / kPairLanes;
-  normalize_row(stages, stages.operands.pairs + (first_pair + column * pair_step) * channels, column < size, Floats == 4,
-                shared.normalized + column * kPitch);
+  normalize_row(stages, stages.operands.pairs + (first_pair + column * pair_step) * channels, column < size,
+                Floats == 4, shared.normalized + column * kPitch);
   wait_for_copies<0>();
   __syncthreads();
 
-  const auto bias_from = [&](int role, int first) { return work.linears[role].bias == nullptr ? nullptr : work.linears[role].bias + first; };
+  const auto bias_from = [&](int role, int first) {
+    return work.linears[role].bias == nullptr ? nullptr : work.linears[role].bias + first;
+  };
   const int role = warp / 2;
   const int first = warp % 2 * kChannels / 2;
   multiply<kTileKeys, kChannels / 2, Parts>(shared.normalized, shared.weights[role] + first * kPitch, channels)
-      .store(shared.projected[role] + first, role == kValue ? kValuePitch : kPitch, bias_from(role, first), kTileKeys, channels - first, true);
+      .store(shared.projected[role] + first, role == kValue ? kValuePitch : kPitch, bias_from(role, first), kTileKeys,
+             channels - first, true);
   await_earlier_kernel();
   __syncthreads();
 
@@ -120,8 +129,8 @@ __global__ void __launch_bounds__(kThreads, 1) fused_kernel(const __grid_constan
     const auto own = [&](Role which) { return shared.projected[which] + query * kPitch + head * Width; };
     const auto biases = Attention::load_biases(stages, stages.bias_at(sample, head, query, 0));
     Attention attention({own(kQuery), kPitch, size - query, Width});
-    attention.add_tile(shared.projected[kKey] + head * Width, shared.projected[kValue] + head * Width, biases, stages.score_scale,
-                       __ballot_sync(~0U, hidden));
+    attention.add_tile(shared.projected[kKey] + head * Width, shared.projected[kValue] + head * Width, biases,
+                       stages.score_scale, __ballot_sync(~0U, hidden));
     __syncwarp();
     attention.store({own(kGate), kPitch, size - query, Width}, own(kQuery));
   }
@@ -129,7 +138,9 @@ __global__ void __launch_bounds__(kThreads, 1) fused_kernel(const __grid_constan
 
   constexpr int kOutColumns = kChannels / (kWarps / 2);
   const int channel = warp / 2 * kOutColumns;
-  multiply<kMmaRows, kOutColumns, Parts>(shared.projected[kQuery] + query * kPitch, shared.weights[kOut] + channel * kPitch, channels).store(stages.operands.output + (first_pair + query * pair_step) * channels + channel, pair_step * channels,
+  multiply<kMmaRows, kOutColumns, Parts>(shared.projected[kQuery] + query * kPitch,
+                                         shared.weights[kOut] + channel * kPitch, channels)
+      .store(stages.operands.output + (first_pair + query * pair_step) * channels + channel, pair_step * channels,
              bias_from(kOut, channel), size - query, channels - channel, Floats == 4);
 }
 
@@ -152,9 +163,11 @@ std::optional<int64_t> fused_workspace_bytes(const Problem& problem, const Targe
 
 void run_fused(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   const Problem& problem = plan.problem;
-  const Work work{stages_of(problem, operands), {operands.query, operands.key, operands.value, operands.gate, operands.out}};
-  const bool aligned = has_aligned_norm(operands) &&
-                       std::ranges::all_of(work.linears, [](const Linear& linear) { return is_vector_aligned(linear.weight); });
+  const Work work{stages_of(problem, operands),
+                  {operands.query, operands.key, operands.value, operands.gate, operands.out}};
+  const bool aligned = has_aligned_norm(operands) && std::ranges::all_of(work.linears, [](const Linear& linear) {
+                         return is_vector_aligned(linear.weight);
+                       });
   const Grid grid{
       .blocks = dim3(problem.batch * problem.size),
       .threads = kThreads,
@@ -162,7 +175,8 @@ void run_fused(const Plan& plan, const Operands& operands, cudaStream_t stream) 
       .overlaps = true,
   };
   normalize(work.stages, plan.target, stream);
-  launch((problem.head_channels() == 16 ? kernel_for<16> : kernel_for<32>)(problem.accuracy, aligned), grid, plan.target, stream, work);
+  launch((problem.head_channels() == 16 ? kernel_for<16> : kernel_for<32>)(problem.accuracy, aligned), grid,
+         plan.target, stream, work);
 }
 
 }  // namespace assay::kernels::triangle_attention

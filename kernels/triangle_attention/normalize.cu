@@ -2,8 +2,8 @@
 // from memory, and then again from L1. The grid covers the padding of the biases too.
 #include <numbers>
 
-#include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/common/divisor.hpp"
+#include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/common/launch.cuh"
 #include "assay/kernels/triangle_attention/flash.hpp"
 #include "assay/kernels/triangle_attention/norm.cuh"
@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_consta
   const Problem& problem = stages.problem;
   const Operands& operands = stages.operands;
   const int member = static_cast<int>(threadIdx.x) % kPairLanes;
-  const auto [row, key] = padded.divide(static_cast<int>(blockIdx.x * (kThreads / kPairLanes) + threadIdx.x / kPairLanes));
+  const auto [row, key] =
+      padded.divide(static_cast<int>(blockIdx.x * (kThreads / kPairLanes) + threadIdx.x / kPairLanes));
   const auto [sample, query] = padded.divide(row);
   const bool exists = query < problem.size && key < problem.size;
   const int64_t pair = pair_at(problem, sample, query, key);
@@ -63,16 +64,19 @@ __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_consta
   for_each_four([&](int /*channel*/, float4 z) { sum += sum_of(z); });
   const float mean = sum_over_lanes<1, kPairLanes>(sum) / static_cast<float>(channels);
   float squares = 0;
-  for_each_four([&](int /*channel*/, float4 z) { squares = add_products(squares, centered(z, mean), centered(z, mean)); });
+  for_each_four(
+      [&](int /*channel*/, float4 z) { squares = add_products(squares, centered(z, mean), centered(z, mean)); });
   const float scale = rsqrtf(sum_over_lanes<1, kPairLanes>(squares) / static_cast<float>(channels) + problem.epsilon);
 
   for (int first_head = 0; first_head < heads; first_head += kPassHeads) {
     float biases[kPassHeads] = {};
     for_each_four([&](int channel, float4 z) {
-      const float4 x = normalized(centered(z, mean), scale, four(operands.gain, channel), four(operands.shift, channel));
+      const float4 x =
+          normalized(centered(z, mean), scale, four(operands.gain, channel), four(operands.shift, channel));
 #pragma unroll
       for (int i = 0; i < kPassHeads; ++i) {
-        biases[i] = add_products(biases[i], x, four(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
+        biases[i] = add_products(
+            biases[i], x, four(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
       }
       if (first_head == 0) {
         store_four(operands.output + pair * channels + channel, x, 4, Aligned);

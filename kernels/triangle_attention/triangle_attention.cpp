@@ -1,5 +1,6 @@
 #include "assay/kernels/triangle_attention/triangle_attention.hpp"
 
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/shape.hpp"
 #include "assay/kernels/triangle_attention/paths.hpp"
 
@@ -24,14 +25,9 @@ void validate(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   validate(problem);
-  for (const auto& [tuned, workspace_bytes] : {std::pair(Path::kFused, &fused_workspace_bytes), std::pair(Path::kFlash, &flash_workspace_bytes)}) {
-    if (const auto bytes = path.value_or(tuned) == tuned ? workspace_bytes(problem, target) : std::nullopt) {
-      return {problem, target, tuned, *bytes};
-    }
-  }
-  const Path taken = path.value_or(Path::kDirect);
-  require(taken == Path::kDirect, kName, ": the ", name_of(taken), " path cannot serve this problem on this device");
-  return {problem, target, Path::kDirect, direct_workspace_bytes(problem)};
+  Plan plan{problem, target, Path::kDirect, direct_workspace_bytes(problem)};
+  choose_path(kName, plan, path, {{Path::kFused, fused_workspace_bytes}, {Path::kFlash, flash_workspace_bytes}});
+  return plan;
 }
 
 void run(const Plan& plan, const Operands& operands, cudaStream_t stream) {

@@ -37,8 +37,8 @@ struct Problem {
 
 enum class Path : uint8_t {
   kDirect,  ///< One thread a query and head. Serves every problem, on the CPU too.
-  kFlash,  ///< Tensor cores and an online softmax. For sm_80 and newer, and head sizes up to 64 that 4 divides.
-  kFused,  ///< The same with one block a row. For N up to 32, up to 64 channels, and head sizes 16 and 32.
+  kFlash,   ///< Tensor cores and an online softmax. For sm_80 and newer, and head sizes up to 64 that 4 divides.
+  kFused,   ///< The same with one block a row. For N up to 32, up to 64 channels, and head sizes 16 and 32.
 };
 
 std::string_view name_of(Path path);

@@ -61,7 +61,7 @@ class WarpAttention {
     multiply_keys(keys, scores);
 #pragma unroll
     for (int i = 0; i < Strips * kKeyPieces; ++i) {
-      float(&four)[4] = scores[i / kKeyPieces][i % kKeyPieces];
+      float (&four)[4] = scores[i / kKeyPieces][i % kKeyPieces];
       const float4 bias = biases[i];
       four[0] = four[0] * scale + bias.x;
       four[1] = four[1] * scale + bias.y;
@@ -89,10 +89,16 @@ class WarpAttention {
   __device__ void store(const MatrixPart& gates, float* results) const {
     constexpr int kFours = Width / 16;
     // Lanes hold eight neighbouring channels of a wide head, and trade half of them for those of the next query.
-    const auto query_of = [](int line, int four) { return 8 * line + (Width == 16 ? lane_group() : lane_group() / 2 * 2 + four % 2); };
-    const auto channel_of = [](int four) { return four / 2 * 32 + 2 * kRun * lane_member() + (Width == 16 ? 0 : lane_group() % 2 * 4); };
+    const auto query_of = [](int line, int four) {
+      return 8 * line + (Width == 16 ? lane_group() : lane_group() / 2 * 2 + four % 2);
+    };
+    const auto channel_of = [](int four) {
+      return four / 2 * 32 + 2 * kRun * lane_member() + (Width == 16 ? 0 : lane_group() % 2 * 4);
+    };
     const auto offset_of = [&](int line, int four) { return query_of(line, four) * gates.pitch + channel_of(four); };
-    const auto count_of = [&](int line, int four) { return query_of(line, four) < gates.rows ? gates.columns - channel_of(four) : 0; };
+    const auto count_of = [&](int line, int four) {
+      return query_of(line, four) < gates.rows ? gates.columns - channel_of(four) : 0;
+    };
     float4 loaded[2 * Strips][kFours];
 #pragma unroll
     for (int i = 0; i < 2 * Strips * kFours; ++i) {
@@ -109,10 +115,12 @@ class WarpAttention {
         return float4{mean(4 * four), mean(4 * four + 1), mean(4 * four + 2), mean(4 * four + 3)};
       };
       const auto store_gated = [&](int four, float4 v) {
-        const auto gated = [](float value, float gate) { return value * quick_reciprocal(1 + quick_exp2(-kLog2E * gate)); };
+        const auto gated = [](float value, float gate) {
+          return value * quick_reciprocal(1 + quick_exp2(-kLog2E * gate));
+        };
         const float4 g = loaded[line][four];
-        store_four(results + offset_of(line, four), {gated(v.x, g.x), gated(v.y, g.y), gated(v.z, g.z), gated(v.w, g.w)},
-                   count_of(line, four), true);
+        store_four(results + offset_of(line, four),
+                   {gated(v.x, g.x), gated(v.y, g.y), gated(v.z, g.z), gated(v.w, g.w)}, count_of(line, four), true);
       };
       if constexpr (Width == 16) {
         store_gated(0, means(0));
@@ -194,7 +202,7 @@ class WarpAttention {
       LeftFragment<Parts> left[Strips];
 #pragma unroll
       for (int strip = 0; strip < Strips; ++strip) {
-        const float(&four)[4] = weights[strip][j];
+        const float (&four)[4] = weights[strip][j];
         left[strip] = LeftFragment<Parts>::of({four[0], four[2], four[1], four[3]});
       }
 #pragma unroll

@@ -179,6 +179,8 @@ std::vector<Case> cases() {
             "bias=false"),
       {.name = "small", .params = "shape=2,16,2,8,14 out_channels=10 kernel=3", .benchmark = true},
       {.name = "odd", .params = "shape=3,5,2,3,7 out_channels=7 kernel=2,3,3 padding=0,1,0"},
+      {.name = "planes_padded", .params = "shape=1,9,2,7,16 out_channels=21 kernel=3,2,3 padding=1,0,0"},
+      {.name = "planes_grouped", .params = "shape=2,4,4,6,9 out_channels=6 kernel=3 padding=2,0,0 groups=2"},
       {.name = "deep", .params = "shape=1,133,1,2,3 out_channels=5 kernel=3 bias=false"},
       {.name = "many_channels", .params = "shape=2,9,1,2,3 out_channels=73 kernel=1,2,2"},
       {.name = "phases",

@@ -15,6 +15,7 @@ HEADLINES = {
         lambda: assay.nn.DeconvNormPoolGelu(32, 64, 3, 2, 1, 1, 1.0, 64, 2),
         (32, 32, 16, 32, 32),
     ),
+    "lstm/headline/tf32": (lambda: assay.nn.BiLSTMHead(128, 256, 6, 10), (10, 512, 128)),
 }
 
 

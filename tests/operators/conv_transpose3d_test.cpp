@@ -2,6 +2,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
 #include <ATen/ops/tensor.h>
 
 #include "assay/harness/checks/selection.hpp"
@@ -89,6 +90,32 @@ TEST_P(ConvolutionFaults, GeluIsTheErfForm) {
 
 ASSAY_ON_BOTH_DEVICES(ConvolutionFaults);
 
+class ConvolutionPlanes : public DeviceTest {};
+
+/// Small whole numbers make both paths exact. The depth gives blocks runs of planes that begin and end anywhere.
+TEST_P(ConvolutionPlanes, EveryKernelEqualsTheDirectPath) {
+  if (kernels::Target::current_gpu().architecture != kernels::Target::h100().architecture) {
+    GTEST_SKIP() << "the planes path needs a Hopper";
+  }
+  const auto whole = [](const Shape& shape) {
+    return at::randint(-4, 5, shape, at::device(device()).dtype(at::kFloat));
+  };
+  for (const int64_t channels : {7, 20, 29, 45}) {
+    const conv::Arguments arguments{whole({3, 22, 67, 9, 15}), whole({22, channels, 3, 2, 3}), whole({2 * channels})};
+    const conv::Options options{
+        .padding = {channels % 3, 1, 0}, .dilation = {1, 2, 1}, .groups = 2, .accuracy = Accuracy::kTf32};
+    const auto result = [&](conv::Path path) {
+      const auto plan = make_plan(arguments, options, path);
+      const at::Tensor y = at::full(plan.output_shape, 0.5, at::device(device()));
+      run(arguments, options, y, at::empty({plan.workspace_bytes}, y.options().dtype(at::kByte)), path);
+      return y;
+    };
+    EXPECT_TRUE(result(conv::Path::kPlanes).equal(result(conv::Path::kDirect))) << channels << " channels";
+  }
+}
+
+ASSAY_ON_GPU(ConvolutionPlanes);
+
 TEST(ConvolutionErrors, NameTheirCause) {
   const auto shape_of = [](const Shape& weight, const conv::Options& options) {
     return [=] { conv::output_shape({1, 6, 2, 2, 2}, weight, options); };
@@ -127,6 +154,23 @@ TEST(ConvolutionPlans, EveryBenchmarkIsTunedOnAnH100InLittleWorkspace) {
               : kernels::conv_transpose3d::make_plan(convolution, h100, conv::Path::kWgmma).workspace_bytes;
       EXPECT_LT(workspace, sizeof(float) * element_count(problem.inputs[0].shape)) << selected.name();
     }
+  }
+}
+
+TEST(ConvolutionPlans, FewOutputChannelsAtTf32GoPlaneByPlane) {
+  const auto path_of = [](const char* name, Precision precision) {
+    const auto [spec, item, named] = select_cases({concat("conv_transpose3d/", name)}).at(0);
+    const Params params = spec->complete(item.params);
+    const std::vector<Input> inputs = spec->make_problem(params).inputs;
+    const auto problem = conv::problem_of(inputs[0].shape, inputs[1].shape, conv::options_of(params, precision));
+    return kernels::conv_transpose3d::make_plan(problem, kernels::Target::h100()).path;
+  };
+  for (const char* name : {"headline", "narrowing", "k357", "small", "planes_padded", "planes_grouped"}) {
+    EXPECT_EQ(path_of(name, Precision::kTf32), conv::Path::kPlanes) << name;
+    EXPECT_EQ(path_of(name, Precision::kFp32), conv::Path::kWgmma) << name;
+  }
+  for (const char* name : {"s2d2", "deep", "many_channels"}) {
+    EXPECT_EQ(path_of(name, Precision::kTf32), conv::Path::kWgmma) << name;
   }
 }
 

@@ -67,17 +67,18 @@ class Families:
         if self._survey.structures[0].is_plain and 0 < axis < len(x.shape) and x.shape[axis] in weight.shape[:2]:
             x.input_channel_axis, weight.input_channel_axis = axis, int(x.shape[axis] == weight.shape[1])
 
-    def _generate(self, described: Described, family: str, device: torch.device) -> torch.Tensor:
-        generated: Tensors = harness.generate(as_text([described], []), family, self._survey.protocol.seed, device)
+    def _generate(self, described: Described, family: str) -> torch.Tensor:
+        """On the problem's device, which is faster than the host and gives the same bits."""
+        protocol = self._survey.protocol
+        generated: Tensors = harness.generate(as_text([described], []), family, protocol.seed, protocol.device)
         return generated[0]
 
     def inputs(self, family: str) -> Tensors:
-        """On the CPU. They are drawn on the problem's device, which is faster and gives the same bits."""
         survey = self._survey
         return [
             stock
             if family == STOCK or structure.role == "fixed"
-            else structure.imposed_on(self._generate(described, family, survey.protocol.device), stock).cpu()
+            else structure.imposed_on(self._generate(described, family), stock).to(survey.home)
             for described, structure, stock in zip(self._inputs, survey.structures, survey.stock, strict=True)
         ]
 
@@ -86,6 +87,6 @@ class Families:
         values = dict(self._values)
         for described in self._parameters:
             if family != STOCK and described.role != "fixed":
-                value = self._generate(described, family, torch.device("cpu"))
+                value = self._generate(described, family).cpu()
                 values[described.name] = value * (self._slots[described.name].constant or 1)
         return values

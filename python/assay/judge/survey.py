@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from assay._bridge import Tensors
 from assay.judge.job import BadCall
+from assay.judge.memory import waiting_place
 from assay.judge.modules import Problem, Protocol, Runner, split_arguments
 from assay.judge.structure import Structure, structure_of
 from assay.judge.watching import Watcher
@@ -37,8 +38,9 @@ class _Operators(Watcher):
 @dataclass
 class Survey:
     protocol: Protocol
-    # On the CPU.
     stock: Tensors
+    # Where the stock inputs, those of each trial and its truth wait.
+    home: torch.device
     structures: list[Structure]
     # What PyTorch's defaults give it.
     precision: str
@@ -155,16 +157,19 @@ def survey_problem(problem: Problem, device: torch.device, training: bool) -> Su
     if not outputs or any(tensor.is_complex() for tensor in stock + outputs):
         raise BadCall("the problem must have real inputs, and return real tensors")
     is_random = not random_state.equal(_random_state(device))
-    protocol.overwritten = tuple(i for i, tensor in enumerate(given) if not _are_close([tensor.cpu()], [stock[i]], 0))
+    structures = [structure_of(tensor) for tensor in stock]
+    size = sum(tensor.nbytes for tensor in stock + outputs)
+    home = waiting_place(device, size + operators.largest_result)
+    stock = [tensor.to(home) for tensor in stock]
+    protocol.overwritten = tuple(i for i, t in enumerate(given) if not _are_close([t.to(home)], [stock[i]], 0))
     del given
     torch.manual_seed(problem.seed)
     protocol.stateful = not _are_close(outputs, restoring.forward(*copies(stock)), 1e-6)
 
-    structures = [structure_of(tensor) for tensor in stock]
-    size = sum(tensor.nbytes for tensor in stock + outputs)
     survey = Survey(
         protocol,
         stock,
+        home,
         structures,
         operators.precision,
         operators.largest_result,

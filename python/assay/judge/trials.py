@@ -10,7 +10,8 @@ import torch
 from assay._bridge import Tensors
 from assay.judge import creation
 from assay.judge.creation import Pins
-from assay.judge.job import PRECISIONS, BadCall
+from assay.judge.job import PRECISIONS
+from assay.judge.memory import hand_over
 from assay.judge.modules import Problem
 from assay.judge.process import Message, OutOfMemory, WorkerProcess
 from assay.judge.result import CRASHED, Halt
@@ -58,12 +59,7 @@ class Trials:
 
     def prepare(self, trial: Trial) -> None:
         path = self.worker.folder / "trial.pt"
-        try:
-            # The worker may still have the last one mapped.
-            path.unlink(missing_ok=True)
-            torch.save((trial.inputs, trial.submission_pins, trial.reference_pins), path)
-        except (OSError, RuntimeError) as error:
-            raise BadCall(f"cannot write to {path.parent}; set TMPDIR to a disk with more room") from error
+        hand_over((trial.inputs, trial.submission_pins, trial.reference_pins), path)
         self.worker.ask("prepare", protocol=self.survey.protocol, trial=path)
 
     def receive(self, name: str) -> Tensors:

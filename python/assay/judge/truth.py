@@ -9,11 +9,11 @@ from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
 from assay.judge.description import as_text, describe
+from assay.judge.memory import CPU, release_cache
 from assay.judge.modules import Runner, held_tensors, seed_everything
 from assay.judge.survey import Survey
 from assay.judge.widening import computing_in
 
-CPU = torch.device("cpu")
 # Host memory for each byte of inputs and outputs: with the truth in pieces, and in one piece.
 HOST_BYTES_IN_PIECES = 6
 HOST_BYTES_WHOLE = 14
@@ -44,7 +44,7 @@ class Truth:
         runner = Runner(module, protocol)
         # PyTorch's own float32 result.
         self.stock_outputs = [
-            output.to(CPU, copy=True) for output in runner(*(tensor.to(protocol.device) for tensor in inputs))
+            output.to(survey.home, copy=True) for output in runner(*(tensor.to(protocol.device) for tensor in inputs))
         ]
         runner.reset()
         self._runner = Runner(module, replace(protocol, device=CPU))
@@ -99,16 +99,15 @@ class Truth:
         tensors = [tensor.detach().to(device) for tensor in self._inputs + self._held]
         with lent(self._reference) as (reference,):
             expected = harness.expect(self._description, reference, tensors, precision)
-        return [None if tensor is None else tensor.cpu() for tensor in expected]
+        return [None if tensor is None else tensor.to(survey.home) for tensor in expected]
 
     def expected(self, precision: str) -> list[Tensor | None]:
-        """Kept on the host, so that the submission has the GPU's memory to itself."""
         if precision not in self._expected:
             try:
                 found = self._compute_on(self._survey.protocol.device, precision)
             except torch.OutOfMemoryError:
                 found = None
-            torch.cuda.empty_cache()
+            release_cache()
             self._expected = {precision: found or self._compute_on(CPU, precision)} | (
                 {} if self._survey.size > 2**28 else self._expected
             )
@@ -125,5 +124,5 @@ class Truth:
             expected = [None if tensor is None else tensor.to(device) for tensor in expected]
         grade, ratio, evidence = harness.judge(self._description, outputs, expected, precision, self._family)
         del expected
-        torch.cuda.empty_cache()
+        release_cache()
         return Verdict(Grade(grade), ratio, evidence)

@@ -21,6 +21,7 @@ from assay.judge import creation, race
 from assay.judge.extensions import Builder, CompileError
 from assay.judge.job import BadCall, Source
 from assay.judge.launches import launches_own_kernel
+from assay.judge.memory import CPU, hand_over, release_cache, waiting_place
 from assay.judge.modules import Problem, Protocol, Runner, Switches, current_switches, execute, set_switches
 from assay.judge.process import Message
 from assay.judge.result import CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, Halt
@@ -59,10 +60,7 @@ class Worker:
         self._files += 1
         path = self._folder / f"outputs-{self._files}.pt"
         self._announce("handing over the outputs", slow=True)
-        try:
-            torch.save([tensor.cpu().contiguous() for tensor in tensors], path)
-        except (OSError, RuntimeError) as error:
-            raise BadCall(f"cannot write to {self._folder}; set TMPDIR to a disk with more room") from error
+        hand_over([tensor.cpu().contiguous() for tensor in tensors], path)
         return path.name
 
     def load(self, problem: Source, submission: Source, seed: int, device: torch.device, switches: Switches) -> Message:
@@ -91,7 +89,9 @@ class Worker:
     def prepare(self, protocol: Protocol, trial: Path) -> Message:
         """Builds the submission anew, for the inputs and parameters in the file."""
         self._protocol = protocol
-        self._inputs, pins, self._reference_pins = torch.load(trial, mmap=True)
+        inputs, pins, self._reference_pins = torch.load(trial, map_location=CPU, mmap=True)
+        home = waiting_place(self._device, sum(tensor.nbytes for tensor in inputs))
+        self._inputs: Tensors = [tensor.to(home) for tensor in inputs]
         self._announce("constructing ModelNew")
         self._runner = Runner(creation.build(self._construct, pins), protocol)
         return {}
@@ -168,8 +168,8 @@ class Worker:
         while True:
             name, arguments = self._connection.recv()
             reply = self._reply(getattr(self, name), arguments)
-            if self._device.type == "cuda" and "halt" not in reply:
-                torch.cuda.empty_cache()
+            if "halt" not in reply:
+                release_cache()
             self._send(**reply)
 
 
