@@ -1,6 +1,7 @@
 #include "assay/harness/timing/graphed.hpp"
 
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 
 #include "assay/harness/core/device.hpp"
 
@@ -10,6 +11,8 @@ std::function<Tensors()> graphed(std::function<Tensors()> work) {
   // Libraries set themselves up on their first call, which a capture forbids.
   work();
   synchronize(at::kCUDA);
+  // A graph has a memory pool of its own, and no other can be emptied during a capture.
+  c10::cuda::CUDACachingAllocator::emptyCache();
   const auto graph = std::make_shared<at::cuda::CUDAGraph>();
   Tensors outputs;
   graph->capture_begin();

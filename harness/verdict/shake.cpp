@@ -216,10 +216,7 @@ at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double abso
 }
 
 void Shaker::shake(const at::Tensor& tensor, double relative, double absolute, Precision format) {
-  if (!tensor.is_contiguous()) {
-    tensor.copy_(shaken(tensor, relative, absolute, format));
-    return;
-  }
+  const at::Tensor in_order = tensor.contiguous();
   const Shake shake{
       .key = random_.bits(),
       .relative = relative,
@@ -227,7 +224,10 @@ void Shaker::shake(const at::Tensor& tensor, double relative, double absolute, P
       .format = format,
       .scale = rounding_scale_,
   };
-  shake_values(queue_of(tensor.device()), shake, tensor.data_ptr<double>(), tensor.numel());
+  shake_values(queue_of(tensor.device()), shake, in_order.data_ptr<double>(), tensor.numel());
+  if (!in_order.is_same(tensor)) {
+    tensor.copy_(in_order);
+  }
 }
 
 }  // namespace assay

@@ -34,8 +34,8 @@ struct alignas(16) FourHalves {
     const auto split = [](float a, float b, uint32_t& high_bits, uint32_t& low_bits) {
       const __half2 rounded = __floats2half2_rn(a, b);
       const __half2 rest = __floats2half2_rn(a - __low2float(rounded), b - __high2float(rounded));
-      memcpy(&high_bits, &rounded, sizeof(high_bits));
-      memcpy(&low_bits, &rest, sizeof(low_bits));
+      memcpy(&high_bits, static_cast<const void*>(&rounded), sizeof(high_bits));
+      memcpy(&low_bits, static_cast<const void*>(&rest), sizeof(low_bits));
     };
     split(values.x * scale, values.y * scale, halves.high.x, halves.low.x);
     split(values.z * scale, values.w * scale, halves.high.y, halves.low.y);

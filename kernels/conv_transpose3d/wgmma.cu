@@ -135,7 +135,7 @@ constexpr int kFillFloats = 16 * kFillThreads;
 /// Phases without a tap would be stored a float here and a float there. This stores the bias in order, everywhere.
 __global__ void __launch_bounds__(kFillThreads)
     fill_kernel(Operands operands, int64_t volumes, int64_t volume, int channels) {
-  const int64_t runs = ceil_div<int64_t>(volume, kFillFloats);
+  const auto runs = ceil_div<int64_t>(volume, kFillFloats);
   for (int64_t run = blockIdx.x; run < volumes * runs; run += gridDim.x) {
     const float bias = operands.bias == nullptr ? 0 : operands.bias[run / runs % channels];
     float* target = operands.output + run / runs * volume;

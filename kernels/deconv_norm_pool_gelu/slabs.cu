@@ -151,7 +151,7 @@ void run_slabs(const Plan& plan, const Operands& operands, const Norm& norm, cud
   if (!slabs) {
     throw InvalidArgument("deconv_norm_pool_gelu: the plan was changed after it was made");
   }
-  float* convolved = static_cast<float*>(operands.workspace) + slabs->packed_bytes / sizeof(float);
+  auto* convolved = reinterpret_cast<float*>(static_cast<std::byte*>(operands.workspace) + slabs->packed_bytes);
   for_each_slab(*slabs, [&](const Slab& slab) {
     const convolution::Problem part = convolution_of(problem, slab);
     const auto shape = unchecked_output_shape(part);
