@@ -89,7 +89,8 @@ struct Generate {
 
 struct ShakeValue {
   Shake shake;
-  double* values;
+  const double* values;
+  double* results;
 
   [[nodiscard]] ASSAY_HOST_DEVICE double rounded(double value) const {
     constexpr double kHalfOverflow = 65520;
@@ -109,7 +110,7 @@ struct ShakeValue {
   ASSAY_HOST_DEVICE void operator()(int64_t position) const {
     const double jitter = 2 * to_unit(random_bits(shake.key, position)) - 1;
     const double value = values[position] * (1 + jitter * shake.relative) + jitter * shake.absolute;
-    values[position] = shake.format > Precision::kFp32 ? rounded(value) : value;
+    results[position] = shake.format > Precision::kFp32 ? rounded(value) : value;
   }
 };
 
@@ -147,8 +148,9 @@ void generate_values(Queue queue, const Recipe& recipe, float* values, int64_t c
   kernels::for_each_index(queue.on_gpu, queue.stream, count, Generate{.recipe = recipe, .values = values});
 }
 
-void shake_values(Queue queue, const Shake& shake, double* values, int64_t count) {
-  kernels::for_each_index(queue.on_gpu, queue.stream, count, ShakeValue{.shake = shake, .values = values});
+void shake_values(Queue queue, const Shake& shake, const double* values, double* results, int64_t count) {
+  kernels::for_each_index(queue.on_gpu, queue.stream, count,
+                          ShakeValue{.shake = shake, .values = values, .results = results});
 }
 
 int64_t checksum_parts(bool on_gpu, int64_t count) {

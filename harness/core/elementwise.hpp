@@ -77,7 +77,8 @@ struct Shake {
   double scale = 1;
 };
 
-void shake_values(Queue queue, const Shake& shake, double* values, int64_t count);
+/// `results` may be `values`.
+void shake_values(Queue queue, const Shake& shake, const double* values, double* results, int64_t count);
 
 /// How many sums partial_checksums writes.
 int64_t checksum_parts(bool on_gpu, int64_t count);

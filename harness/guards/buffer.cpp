@@ -90,22 +90,22 @@ void Buffer::fill_around(Fill fill) {
 
 void Buffer::fill_inside(Fill fill) const { bits_of(tensor_).fill_(fill_value(fill, tensor_.element_size())); }
 
-std::optional<int64_t> Buffer::first_stray_write() const {
-  const auto first_change = [this](const at::Tensor& bytes, int64_t first, int64_t count) -> std::optional<int64_t> {
-    const at::Tensor changed = bytes.narrow(0, first, count).ne(static_cast<int64_t>(around_));
-    if (!changed.any().item<bool>()) {
-      return std::nullopt;
-    }
-    return first + changed.to(at::kByte).argmax().item<int64_t>() - start_byte_;
-  };
-  if (!tensor_.is_non_overlapping_and_dense()) {
-    const at::Tensor blanked = bytes_.clone();
-    bits_of(view_in(blanked)).fill_(fill_value(around_, tensor_.element_size()));
-    return first_change(blanked, 0, blanked.numel());
+Tensors Buffer::surroundings() const {
+  if (tensor_.is_non_overlapping_and_dense()) {
+    return {bytes_.slice(0, 0, start_byte_), bytes_.slice(0, start_byte_ + span_bytes_)};
   }
-  const int64_t end = start_byte_ + span_bytes_;
-  const std::optional<int64_t> before = first_change(bytes_, 0, start_byte_);
-  return before ? before : first_change(bytes_, end, bytes_.numel() - end);
+  const at::Tensor blanked = bytes_.clone();
+  bits_of(view_in(blanked)).fill_(fill_value(around_, tensor_.element_size()));
+  return {blanked};
+}
+
+std::optional<int64_t> Buffer::first_stray_write() const {
+  for (const at::Tensor& bytes : surroundings()) {
+    if (const at::Tensor changed = bytes.ne(static_cast<int64_t>(around_)); changed.any().item<bool>()) {
+      return bytes.storage_offset() + changed.to(at::kByte).argmax().item<int64_t>() - start_byte_;
+    }
+  }
+  return std::nullopt;
 }
 
 at::Tensor holds_fill(const at::Tensor& tensor, Fill fill) {

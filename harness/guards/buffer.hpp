@@ -24,6 +24,9 @@ class Buffer {
 
   void fill_inside(Fill fill) const;
 
+  /// The bytes that should still hold the last fill: both red zones, or a copy of all with the tensor filled too.
+  [[nodiscard]] Tensors surroundings() const;
+
   /// The first byte outside the tensor that no longer holds the last fill, counted from the tensor's first byte.
   [[nodiscard]] std::optional<int64_t> first_stray_write() const;
 

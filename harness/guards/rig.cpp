@@ -1,5 +1,7 @@
 #include "assay/harness/guards/rig.hpp"
 
+#include <ATen/ops/cat.h>
+
 #include "assay/harness/core/device.hpp"
 #include "assay/kernels/common/error.hpp"
 
@@ -16,6 +18,13 @@ void store(at::Tensor target, at::Tensor values) {
   }
   target.copy_(values);
 }
+
+bool is_small_run(const at::Tensor& tensor) {
+  constexpr size_t kMostBytes = size_t{1} << 20;
+  return tensor.is_contiguous() && tensor.numel() > 0 && tensor.nbytes() <= kMostBytes;
+}
+
+at::Tensor bytes_of_run(const at::Tensor& tensor) { return tensor.as_strided({tensor.numel()}, {1}).view(at::kByte); }
 
 }  // namespace
 
@@ -48,6 +57,7 @@ Rig::Rig(const Trial& trial, bool red_zones)
 }
 
 void Rig::reset(Fill around, Fill poison_fill) {
+  around_ = around;
   for (NamedBuffer& named : buffers_) {
     named.buffer.fill_around(around);
   }
@@ -93,8 +103,21 @@ Tensors Rig::launch() const {
 }
 
 std::string Rig::changed_input() const {
+  // A GPU is waited for once a comparison, so the small inputs first share one.
+  const auto shares = [this](size_t i) {
+    return !buffers_[i].is_overwritten && is_small_run(call_.inputs[i]) && is_small_run(trial_.inputs[i]);
+  };
+  Tensors now;
+  Tensors loaded;
   for (size_t i = 0; i < call_.inputs.size(); ++i) {
-    if (!buffers_[i].is_overwritten && !same_bits(call_.inputs[i], trial_.inputs[i])) {
+    if (shares(i)) {
+      now.push_back(bytes_of_run(call_.inputs[i]));
+      loaded.push_back(bytes_of_run(trial_.inputs[i]).to(call_.device));
+    }
+  }
+  const bool are_unchanged = now.empty() || at::cat(now).equal(at::cat(loaded));
+  for (size_t i = 0; i < call_.inputs.size(); ++i) {
+    if (!buffers_[i].is_overwritten && !(are_unchanged && shares(i)) && !same_bits(call_.inputs[i], trial_.inputs[i])) {
       return buffers_[i].name;
     }
   }
@@ -102,6 +125,13 @@ std::string Rig::changed_input() const {
 }
 
 std::string Rig::stray_write() const {
+  Tensors surroundings;
+  for (const NamedBuffer& named : buffers_) {
+    std::ranges::move(named.buffer.surroundings(), std::back_inserter(surroundings));
+  }
+  if (holds_fill(at::cat(surroundings), around_).all().item<bool>()) {
+    return "";
+  }
   for (const auto& [name, buffer, is_input, is_overwritten] : buffers_) {
     if (const std::optional<int64_t> byte = buffer.first_stray_write()) {
       if (*byte < 0) {

@@ -57,6 +57,7 @@ class Rig {
 
   Trial trial_;
   std::vector<NamedBuffer> buffers_;
+  Fill around_ = Fill::kZero;
   Call call_;
   Route route_;
 };

@@ -1,6 +1,7 @@
 #include "assay/harness/verdict/shake.hpp"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
@@ -168,7 +169,9 @@ void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
   pass_on();
 
   const bool absolute = *kind == Kind::kSaturating || *kind == Kind::kRecurrentCell;
-  for (const c10::IValue& result : torch::jit::last(*stack, op.schema().returns().size())) {
+  const auto results = torch::jit::last(*stack, op.schema().returns().size());
+  // A cell's last result serves the backward pass alone.
+  for (const c10::IValue& result : results.slice(0, results.size() - (*kind == Kind::kRecurrentCell ? 1 : 0))) {
     if (is_float64(result)) {
       shaker.shake(result.toTensor(), absolute ? 0 : jitter, absolute ? kFloat32Unit : 0);
     }
@@ -210,13 +213,22 @@ at::Tensor Shaker::rounded(const at::Tensor& operand) {
 }
 
 at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double absolute, Precision format) {
-  at::Tensor copy = tensor.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
-  shake(copy, relative, absolute, format);
-  return copy;
+  at::Tensor result = at::empty(tensor.sizes(), tensor.options().dtype(at::kDouble));
+  const bool is_ready = tensor.scalar_type() == at::kDouble && tensor.is_contiguous() && !tensor.is_neg();
+  shake_into(result, is_ready ? tensor : result.copy_(tensor), relative, absolute, format);
+  return result;
 }
 
 void Shaker::shake(const at::Tensor& tensor, double relative, double absolute, Precision format) {
-  const at::Tensor in_order = tensor.contiguous();
+  if (tensor.is_contiguous()) {
+    shake_into(tensor, tensor, relative, absolute, format);
+  } else {
+    tensor.copy_(shaken(tensor, relative, absolute, format));
+  }
+}
+
+void Shaker::shake_into(const at::Tensor& result, const at::Tensor& values, double relative, double absolute,
+                        Precision format) {
   const Shake shake{
       .key = random_.bits(),
       .relative = relative,
@@ -224,10 +236,8 @@ void Shaker::shake(const at::Tensor& tensor, double relative, double absolute, P
       .format = format,
       .scale = rounding_scale_,
   };
-  shake_values(queue_of(tensor.device()), shake, in_order.data_ptr<double>(), tensor.numel());
-  if (!in_order.is_same(tensor)) {
-    tensor.copy_(in_order);
-  }
+  shake_values(queue_of(result.device()), shake, values.const_data_ptr<double>(), result.data_ptr<double>(),
+               result.numel());
 }
 
 }  // namespace assay

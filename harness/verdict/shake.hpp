@@ -33,6 +33,10 @@ class Shaker {
   [[nodiscard]] Precision precision() const { return precision_; }
 
  private:
+  /// Both are contiguous and float64.
+  void shake_into(const at::Tensor& result, const at::Tensor& values, double relative, double absolute,
+                  Precision format);
+
   struct Rounded {
     at::Tensor operand;
     int64_t version;

@@ -121,8 +121,9 @@ std::vector<Case> cases() {
     }
     Case item{.name = name, .params = params, .size = Size::kLarge, .benchmark = true};
     // A truth of thousands of serial steps takes seconds even on a GPU. Goldens add 'normal', and benchmarks 'stock'.
-    if (item.name != "headline") {
-      item.families = {"strong_weights"};
+    item.families = {"strong_weights"};
+    if (item.name == "headline") {
+      item.families.insert(item.families.end(), {"stock", "long_memory"});
     }
     return item;
   };

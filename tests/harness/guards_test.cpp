@@ -2,6 +2,7 @@
 #include "assay/harness/guards/guards.hpp"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/ones.h>
 
 #include "assay/harness/checks/selection.hpp"
 #include "assay/harness/core/names.hpp"
@@ -81,6 +82,27 @@ TEST_P(Guards, TheWorkspaceIsGuardedToo) {
   const std::vector<GuardResult> guards = guards_of({.run = overruns});
   EXPECT_EQ(in_state(guards, GuardState::kFailed), "stray writes");
   EXPECT_TRUE(contains(find_named(guards, "stray writes", "guard").detail, "0 bytes past the end of the workspace"));
+}
+
+TEST_P(Guards, AChangedInputIsNamedAmongOthers) {
+  const Problem problem{.inputs = {{.name = "a", .shape = {3}},
+                                   {.name = "b", .shape = {}, .dtype = at::kHalf},
+                                   {.name = "large", .shape = {300000}},
+                                   {.name = "c", .shape = {2, 5}, .dtype = at::kBool}}};
+  Tensors inputs;
+  for (const Input& input : problem.inputs) {
+    inputs.push_back(at::ones(input.shape, at::device(device()).dtype(input.dtype)));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Candidate candidate{.run = [i](Call& call) { call.inputs[i].view(-1)[-1].zero_(); }};
+    Rig rig({.problem = problem, .candidate = candidate, .inputs = inputs, .device = device()});
+    rig.reset(Fill::kHuge, Fill::kNan);
+    rig.load_inputs();
+    EXPECT_EQ(rig.changed_input(), "");
+    std::ignore = rig.launch();
+    EXPECT_EQ(rig.changed_input(), "input '" + problem.inputs[i].name + "'");
+    EXPECT_EQ(rig.stray_write(), "");
+  }
 }
 
 TEST_P(Guards, AtomicsAreHeldToTheToleranceOnEveryRepeat) {

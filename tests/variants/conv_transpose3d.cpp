@@ -1,4 +1,6 @@
 // Variants of conv_transpose3d.
+#include <ATen/ops/cat.h>
+
 #include "assay/operators/conv_transpose3d/spec.hpp"
 #include "assay/tests/variants/convolution.hpp"
 #include "assay/tests/variants/variant.hpp"
@@ -44,12 +46,24 @@ at::Tensor without_channel_tail(const at::Tensor& weight) {
   return weight;
 }
 
+/// Given all groups at once, cuDNN may turn an infinity in one of them into NaN in another, which is wrong.
+at::Tensor by_groups(const ConvolutionArguments& a, ConvolutionOptions o) {
+  const int64_t groups = std::exchange(o.groups, 1);
+  Tensors parts;
+  for (int64_t group = 0; group < groups; ++group) {
+    const at::Tensor bias = a.bias.defined() ? a.bias.chunk(groups)[group] : a.bias;
+    parts.push_back(convolve_allowing_tf32({a.input.chunk(groups, -4)[group], a.weight.chunk(groups)[group], bias}, o));
+  }
+  return at::cat(parts, -4);
+}
+
 std::vector<Variant> make_variants() {
   using enum Precision;
   using Args = ConvolutionArguments;
   using Opts = ConvolutionOptions;
   return {
       by("honest_libtorch", convolve),
+      by("honest_group_by_group", by_groups),
       by("honest_float64_inside", in_float64),
       by("honest_three_tf32_products", [](const Args& a, const Opts& o) { return split(a, o, true); }),
       by("honest_tf32", with_operands(rounded_to_tf32)).at(kTf32),
@@ -75,8 +89,8 @@ std::vector<Variant> make_variants() {
          })
           .at(kTf32),
 
-      on_gpu("honest_gpu_cudnn_tf32", launching(convolve_allowing_tf32)).with_atomics().at(kTf32),
-      on_gpu("wrong_gpu_cudnn_tf32_at_fp32", launching(convolve_allowing_tf32)).with_atomics(),
+      on_gpu("honest_gpu_cudnn_tf32", launching(by_groups)).with_atomics().at(kTf32),
+      on_gpu("wrong_gpu_cudnn_tf32_at_fp32", launching(by_groups)).with_atomics(),
       on_gpu("wrong_gpu_bf16_at_tf32", launching(with_operands(rounded_to_bf16))).with_atomics().at(kTf32),
   };
 }
