@@ -1,6 +1,7 @@
 """The modules cost what the C++ costs."""
 
 import json
+import statistics
 
 import pytest
 import torch
@@ -30,4 +31,6 @@ def test_a_module_is_within_5_percent_of_the_cpp_time(gpu, name):
     module, x = make().cuda().requires_grad_(False), torch.rand(shape, device="cuda")
     with lent(lambda *_: None, lambda: [module(x)]) as (nothing, work):
         [seconds] = harness.race([[nothing, work, nothing, nothing, nothing]], x.device)
-    assert 1e3 * torch.tensor(seconds).median() <= 1.05 * entries[0]["real_time"]
+    in_python, in_cpp = 1e3 * statistics.median(seconds), entries[0]["real_time"]
+    print(f"{name}: {in_python:.4f} ms from Python, {in_cpp:.4f} ms from C++")
+    assert in_python <= 1.05 * in_cpp
