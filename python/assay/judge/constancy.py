@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from assay.judge.structure import inputs_for_round
 from assay.judge.trials import Trial, Trials
 
 
@@ -10,7 +11,7 @@ def has_constant_output(trials: Trials, stock: Trial) -> bool:
     structures = trials.survey.structures
     if not any(structure.role in ("activation", "gain") for structure in structures):
         return False
-    moved = [structure.for_round(tensor, 7) for structure, tensor in zip(structures, stock.inputs, strict=True)]
+    moved = inputs_for_round(structures, stock.inputs, 7)
     others = [
         tensor * -3 + 0.5 if structure.is_plain else tensor for structure, tensor in zip(structures, moved, strict=True)
     ]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
 from assay.judge.modules import Runner, Switches, set_switches
-from assay.judge.structure import Structure
+from assay.judge.structure import Structure, inputs_for_round
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Contestant:
         track.announce()
         self._round += 1
         self._outputs = []
-        self._arriving = [s.for_round(t, self._round) for s, t in zip(track.structures, track.stock, strict=True)]
+        self._arriving = inputs_for_round(track.structures, track.stock, self._round)
         set_switches(self._switches)
         self._runner.reset()
 

@@ -8,6 +8,7 @@ from assay.judge.examiner import Examiner
 from assay.judge.families import STOCK
 from assay.judge.process import OutOfMemory
 from assay.judge.result import Speed
+from assay.judge.structure import inputs_for_round
 from assay.judge.trials import Finding
 from assay.judge.truth import Grade
 
@@ -36,10 +37,7 @@ def measure_speed(examiner: Examiner) -> None:
         result.notes.append("Not timed: there is no memory for both modules and the changing inputs.")
         return
     for number, name in reply["rounds"]:
-        inputs = [
-            structure.for_round(tensor, number) for structure, tensor in zip(structures, stock.inputs, strict=True)
-        ]
-        truth = trials.truth_of(replace(stock, inputs=inputs))
+        truth = trials.truth_of(replace(stock, inputs=inputs_for_round(structures, stock.inputs, number)))
         verdict = trials.grade(truth, trials.receive(name), Finding(precision=trials.precision_met))
         if verdict.grade == Grade.FAIL and truth.judge(truth.stock_outputs, trials.precision).grade != Grade.FAIL:
             hint = "a cached result, or work that was unfinished or on another stream when forward returned"

@@ -9,6 +9,9 @@ from torch import Tensor
 LEAST_ELEMENTS = 4
 # Random values are exactly 0 once in millions.
 PATTERN_SHARE = 0.05
+# A prime above the most rounds that are timed, and a step that puts neighbouring rounds far apart.
+DISTINCT_ROUNDS = 1021
+ROUND_STEP = 390
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,24 @@ class Structure:
         return values if stock.is_contiguous() else torch.empty_like(stock, device=values.device).copy_(values)
 
     def for_round(self, stock: Tensor, number: int) -> Tensor:
-        """As valid as `stock`, and different in each round of timing."""
-        if self.is_plain:
-            return stock.flatten().roll(number).view(stock.shape)
-        if self.role == "activation":
-            return stock * (1 + number / 128)
-        return stock.roll(number, -1) if self.sums_to_one is not None else stock
+        """As valid as `stock`, and different in each round of timing. Another order alone would not change a loss."""
+        if self.sums_to_one is not None:
+            support = stock != 0
+            anchor = (support / support.sum(self.sums_to_one, keepdim=True)).to(stock.dtype)
+        elif self.role == "activation":
+            anchor = stock.new_zeros(()).clamp(*stock.aminmax())
+        else:
+            return stock
+        values = stock.flatten().roll(number).view(stock.shape) if self.is_plain else stock.clone()
+        # From a half to just under 1, and exact in float32, so that every device gives the same values.
+        share = 1 - (1 + number * ROUND_STEP % DISTINCT_ROUNDS) / 2048
+        return values.sub_(anchor).mul_(share).add_(anchor)
+
+
+def inputs_for_round(structures: list[Structure], stock: list[Tensor], number: int) -> list[Tensor]:
+    """Each input moves at a pace of its own, so that other elements meet."""
+    pairs = zip(structures, stock, strict=True)
+    return [structure.for_round(tensor, number * pace) for pace, (structure, tensor) in enumerate(pairs, 1)]
 
 
 def _probability_axis(tensor: Tensor) -> int | None:
