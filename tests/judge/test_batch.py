@@ -64,6 +64,15 @@ def test_a_killed_batch_resumes_and_writes_kernelbenchs_fields(tmp_path, argumen
     assert "under other options" in refusal(*arguments, "--seed", "1", program="assay-judge")
 
 
+def test_a_killed_judge_is_not_the_submissions_fault(tmp_path):
+    (tmp_path / "1_Fatal.py").write_text("import os\nos.kill(os.getpid(), 9)")
+    written(tmp_path, "ModelNew = Model", "level_1_problem_1_sample_0_kernel.py")
+    run("assay-judge", tmp_path, "--problems", tmp_path, *OPTIONS, code=2)
+    [entry] = json.loads((tmp_path / "assay_results.json").read_text())["results"].values()
+    assert entry["assay"]["verdict"] == "error"
+    assert entry["assay"]["summary"] == "the judge was killed, perhaps for lack of memory"
+
+
 def test_results_of_version_1_are_resumed(tmp_path):
     folder = shutil.copytree(PROBLEMS.with_name("formats") / "judgement-1", tmp_path / "run")
     before = json.loads((folder / "assay_results.json").read_text())

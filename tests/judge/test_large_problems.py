@@ -48,10 +48,12 @@ def test_a_fault_in_the_last_piece_is_found(tmp_path):
     assert "worst element: [3, 2, 5]" in evidence
 
 
-def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+@pytest.mark.parametrize(("available", "cause"), [(1000, "the reference's "), (10_000, "the truth needs")])
+def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch, available, cause):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=available))
     sources = (read_source(path) for path in (PROBLEMS / "pool.py", written(tmp_path, "ModelNew = Model")))
     session = Session(*sources, Options(device="cpu"), WorkerProcess(60))
     result = session.judge()
     session.worker.stop()
     assert (result.verdict, result.summary) == ("inconclusive", "the judge has too little memory for this problem")
+    assert cause in result.evidence[0]

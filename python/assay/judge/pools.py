@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,12 @@ def _judge_files(problem: Path, submission: Path, options: Options, card: str | 
         try:
             return dict(json.load(output))
         except ValueError:
+            if keeper.returncode == 128 + signal.SIGKILL:
+                return {
+                    "verdict": ERROR,
+                    "passed": False,
+                    "summary": "the judge was killed, perhaps for lack of memory",
+                }
             lines = errors.read().decode(errors="replace").splitlines() or [
                 f"the judge ended with code {keeper.returncode}"
             ]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -24,10 +25,22 @@ class _Operators(Watcher):
         super().__init__()
         self.precision = "fp32"
         self.largest_result = 0
+        self._most_host_bytes = 0
+
+    def _require_room(self, name: str, result: Tensor) -> None:
+        """The host kills a process that outgrows it, where a GPU would raise an error."""
+        size = result.untyped_storage().nbytes() if result.is_cpu and result.layout == torch.strided else 0
+        if size > self._most_host_bytes:
+            self._most_host_bytes = size
+            if size > (available := psutil.virtual_memory().available):
+                raise MemoryError(
+                    f"the reference's {name} gives {size / 1e9:.1f} GB, and the host has {available / 1e9:.1f} left"
+                )
 
     def saw(self, name: str, arguments: Any, results: Any) -> None:
         for result in tree_leaves(results):
             if isinstance(result, Tensor):
+                self._require_room(name, result)
                 self.largest_result = max(self.largest_result, result.numel())
                 if result.dtype in (torch.float16, torch.bfloat16) and self.precision != "bf16":
                     self.precision = "fp16" if result.dtype == torch.float16 else "bf16"
