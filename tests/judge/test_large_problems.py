@@ -41,6 +41,14 @@ def test_samples_that_see_each_other_or_their_place_are_not_split(body):
     assert survey_problem(problem, torch.device("cpu"), training=True).output_batch_axes is None
 
 
+def test_room_on_the_card_is_asked_for_in_bytes(monkeypatch):
+    asked = []
+    monkeypatch.setattr("assay.judge.survey.waiting_place", lambda device, size: asked.append(size) or device)
+    survey = survey_problem(Problem(read_source(PROBLEMS / "softmax.py"), 0), torch.device("cpu"), training=True)
+    # The input, the output, and the largest intermediate, which is the output again.
+    assert asked == [3 * survey.stock[0].nbytes]
+
+
 def test_a_fault_in_the_last_piece_is_found(tmp_path):
     (tmp_path / "large.py").write_text((PROBLEMS / "pool.py").read_text().replace("4, 3, 50", "4, 3, 2_000_000"))
     code = forward("x", "y = F.max_pool1d(x, 2)", "y[3, 2, 5] = 2", "return y")

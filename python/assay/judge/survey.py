@@ -172,7 +172,7 @@ def survey_problem(problem: Problem, device: torch.device, training: bool) -> Su
     is_random = not random_state.equal(_random_state(device))
     structures = [structure_of(tensor) for tensor in stock]
     size = sum(tensor.nbytes for tensor in stock + outputs)
-    home = waiting_place(device, size + operators.largest_result)
+    home = waiting_place(device, size + torch.float32.itemsize * operators.largest_result)
     stock = [tensor.to(home) for tensor in stock]
     protocol.overwritten = tuple(i for i, t in enumerate(given) if not _are_close([t.to(home)], [stock[i]], 0))
     del given
