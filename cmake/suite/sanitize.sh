@@ -15,7 +15,13 @@ sanitizer=$(command -v compute-sanitizer || command -v "${CUDA_HOME:-/usr/local/
   exit 0
 }
 
-"$sanitizer" --tool "$tool" --error-exitcode "$found_errors" --print-limit 5 \
+# Left to itself, the tool can reserve too few entries for a block's mbarriers, and then fails the launch.
+options=()
+if [[ $tool == racecheck || $tool == synccheck ]]; then
+  options=(--num-cuda-barriers "${ASSAY_SANITIZER_BARRIERS:-64}")
+fi
+
+"$sanitizer" --tool "$tool" "${options[@]}" --error-exitcode "$found_errors" --print-limit 5 \
   "$program" check "$@" --device cuda --family normal --bare
 status=$?
 if [[ $expectation == faulty ]]; then
