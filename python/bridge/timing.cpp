@@ -22,11 +22,10 @@ int64_t run_bench(const std::vector<std::string>& words) {
   return code;
 }
 
-/// On a GPU it is timed in a CUDA graph.
-void add_python_baseline(const std::string& operator_name, const std::string& name, int64_t handle) {
-  const auto prepare = [handle](const Params& params, const Tensors& inputs) {
+void add_python_baseline(const std::string& operator_name, const std::string& name, int64_t handle, bool in_graph) {
+  const auto prepare = [handle, in_graph](const Params& params, const Tensors& inputs) {
     const std::function<Tensors()> work = prepare_in_python(handle, params.to_string(), inputs);
-    return inputs[0].is_cuda() ? graphed(work) : work;
+    return in_graph && inputs[0].is_cuda() ? graphed(work) : work;
   };
   add_baseline(operator_name, {.name = name, .prepare = prepare, .on_cpu = true});
 }
@@ -55,7 +54,7 @@ std::tuple<double, double, double> speedup(const std::vector<double>& baseline, 
 
 TORCH_LIBRARY_FRAGMENT(assay_harness, library) {  // NOLINT: LibTorch's registration macro
   library.def("bench", &run_bench);
-  library.def("add_baseline", &add_python_baseline);
+  library.def("add_baseline(str op, str name, int handle, bool in_graph=True) -> ()", &add_python_baseline);
   library.def("race", &race);
   library.def("speedup", &speedup);
 }

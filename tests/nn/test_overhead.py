@@ -1,36 +1,34 @@
-"""The modules cost what the C++ costs."""
+"""The modules cost what the C++ costs. Both are timed in the same rounds, since a card's clocks depend on its load."""
 
 import json
-import statistics
+from pathlib import Path
 
 import pytest
-import torch
-from conftest import assay as command
+from conftest import run
 
-import assay.nn
+OPERATORS = ("max_pool3d", "conv_transpose3d", "deconv_norm_pool_gelu", "triangle_attention", "lstm")
 
-HEADLINES = {
-    "max_pool3d/headline/exact": (lambda: assay.nn.MaxPool3d(3, 2, 1, 3), (16, 32, 128, 128, 128)),
-    "conv_transpose3d/headline/tf32": (lambda: assay.nn.ConvTranspose3d(48, 48, 3, bias=False), (8, 48, 64, 64, 64)),
-    "deconv_norm_pool_gelu/headline/tf32": (
-        lambda: assay.nn.DeconvNormPoolGelu(32, 64, 3, 2, 1, 1, 1.0, 64, 2),
-        (32, 32, 16, 32, 32),
-    ),
-    "lstm/headline/tf32": (lambda: assay.nn.BiLSTMHead(128, 256, 6, 10), (10, 512, 128)),
-}
+
+def paired_times(*arguments):
+    """For each case and precision, the milliseconds from Python and from C++."""
+    script = Path(__file__).with_name("bench_modules.py")
+    results = json.loads(run("assay-python", "-B", script, *arguments, "--benchmark_format=json").stdout)
+    entries = {entry["name"].removesuffix("/manual_time"): entry for entry in results["benchmarks"]}
+    names = [name.removesuffix("/assay") for name in entries if name.endswith("/assay")]
+    assert len(names) == 2 * len(OPERATORS) - 1
+    for name in names:
+        assert entries[f"{name}/module"].get("label") == "libtorch", entries[f"{name}/module"]
+    return {name: (entries[f"{name}/module"]["real_time"], entries[f"{name}/assay"]["real_time"]) for name in names}
+
+
+def test_the_timed_modules_are_right():
+    times = paired_times(*(f"{op}/small" for op in OPERATORS), "--device", "cpu", "--benchmark_min_time=3x")
+    assert all(min(pair) > 0 for pair in times.values())
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", HEADLINES)
-def test_a_module_is_within_5_percent_of_the_cpp_time(gpu, name):
-    from assay._bridge import harness, lent
-
-    case, _, precision = name.rpartition("/")
-    entries = json.loads(command("bench", case, "--precision", precision, "--benchmark_format=json"))["benchmarks"]
-    make, shape = HEADLINES[name]
-    module, x = make().cuda().requires_grad_(False), torch.rand(shape, device="cuda")
-    with lent(lambda *_: None, lambda: [module(x)]) as (nothing, work):
-        [seconds] = harness.race([[nothing, work, nothing, nothing, nothing]], x.device)
-    in_python, in_cpp = 1e3 * statistics.median(seconds), entries[0]["real_time"]
-    print(f"{name}: {in_python:.4f} ms from Python, {in_cpp:.4f} ms from C++")
-    assert in_python <= 1.05 * in_cpp
+def test_the_modules_are_within_5_percent_of_the_cpp_times(gpu):
+    times = paired_times(*(f"{op}/n384" if op == "triangle_attention" else f"{op}/headline" for op in OPERATORS))
+    for name, (in_python, in_cpp) in times.items():
+        print(f"{name}: {in_python:.4f} ms from Python, {in_cpp:.4f} ms from C++")
+    assert [name for name, (in_python, in_cpp) in times.items() if in_python > 1.05 * in_cpp] == []
