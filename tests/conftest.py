@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(os.environ.get("ASSAY_BIN", ROOT / "build" / "bin"))
+PROGRESS = "  ... "
 
 
 def run(program, *arguments, code=0, env=None, **options):
@@ -34,7 +35,8 @@ def variants(*arguments, **options):
 
 def refusal(*arguments, program="assay", **options):
     """Asserts exit code 2 and one line of error, and returns that line."""
-    lines = run(program, *arguments, code=2, **options).stderr.splitlines()
+    errors = run(program, *arguments, code=2, **options).stderr
+    lines = [line for line in errors.splitlines() if not line.startswith(PROGRESS)]
     assert len(lines) == 1, lines
     return lines[0]
 

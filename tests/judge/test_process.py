@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from conftest import BIN, refusal, run
+from conftest import BIN, PROGRESS, refusal, run
 from judging import IMPORTS, PROBLEMS, judge, written
 from submissions import forward, module
 
@@ -56,6 +56,13 @@ def wait_for(condition):
 @pytest.fixture
 def cache(tmp_path):
     return {"ASSAY_CACHE": str(tmp_path / "cache")}
+
+
+def test_a_long_step_is_named_while_it_lasts(tmp_path):
+    slow = written(tmp_path, "import time\ntime.sleep(7)\nModelNew = Model\n")
+    finished = run("assay-judge", POOL, slow, "--compile-only", "--json")
+    assert f"{PROGRESS}submission.py: importing the submission" in finished.stderr.splitlines()
+    assert json.loads(finished.stdout)["verdict"] == "compiles"
 
 
 def test_builds_are_keyed_by_content_and_cached(tmp_path, cache):

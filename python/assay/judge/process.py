@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -56,7 +57,7 @@ class WorkerProcess:
         step, limit = "waiting", max(self._timeout, SLOW_STEP_SECONDS)
         try:
             self._connection.send((method, arguments))
-            while self._connection.poll(limit):
+            while self._hears_within(limit, step):
                 # JSON, since the other end runs code that is not trusted.
                 message: Message = json.loads(self._connection.recv_bytes())
                 self._has_started = True
@@ -71,6 +72,17 @@ class WorkerProcess:
             raise self._death(step) from error
         self.stop()
         raise Halt(TIMED_OUT, f"{step} took more than {limit:g} s", self._log_tail())
+
+    def _hears_within(self, seconds: float, step: str) -> bool:
+        # Not at the top: the worker is started before this process imports PyTorch.
+        from assay._bridge import harness
+
+        deadline = time.monotonic() + seconds
+        while not self._connection.poll(min(max(deadline - time.monotonic(), 0), 0.5)):
+            if time.monotonic() >= deadline:
+                return False
+            harness.report_progress(step)
+        return True
 
     def _unpack(self, message: Message) -> Message:
         if "halt" in message:

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from assay._bridge import harness
 from assay.judge import creation
 from assay.judge.constancy import has_constant_output
 from assay.judge.examiner import Examiner
@@ -45,6 +46,7 @@ class Session:
 
     def _load(self) -> Message:
         options = self._options
+        harness.begin_progress(self._submission.path.name)
         sources = {"problem": self._problem, "submission": self._submission}
         return self.worker.ask(
             "load", None, **sources, seed=options.seed, device=self._device, switches=switches_for(options.precision)
@@ -110,6 +112,8 @@ class Session:
                 message = str(error).partition("\n")[0]
                 raise BadCall(f"{place}: the problem cannot be run: {type(error).__name__}: {message}") from error
             halt = Halt(INCONCLUSIVE, "the judge has too little memory for this problem", str(error).partition("\n")[0])
+        finally:
+            harness.clear_progress()
         result.verdict, result.summary, result.precision_met = halt.verdict, halt.summary, None
         result.evidence += filter(None, [halt.evidence])
         return result

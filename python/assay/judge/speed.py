@@ -30,6 +30,7 @@ def measure_speed(examiner: Examiner) -> None:
     trials, result = examiner.trials, examiner.result
     structures = trials.survey.structures
     stock = examiner.trial(STOCK)
+    harness.begin_progress("timing")
     trials.prepare(stock)
     try:
         reply = trials.worker.ask("race", structures=structures)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from assay._bridge import Tensors
+from assay._bridge import Tensors, harness
 from assay.judge import creation
 from assay.judge.creation import Pins
 from assay.judge.job import PRECISIONS
@@ -55,6 +55,7 @@ class Trials:
         self.notes: list[str] = []
 
     def truth_of(self, trial: Trial) -> Truth:
+        harness.begin_progress(f"family '{trial.family}'")
         return Truth(self.survey, creation.build(self._construct, trial.reference_pins), trial.inputs, trial.family)
 
     def prepare(self, trial: Trial) -> None:
