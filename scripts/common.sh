@@ -37,5 +37,8 @@ build() {
 
 # One for each core, but a compiler that reads LibTorch's headers needs about 1.5 GB.
 build_jobs() {
-  awk -v cores="$(nproc)" '/^MemTotal/ { fit = int($2 / 1500000); print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo
+  local cores
+  # nproc obeys OpenMP's variables, which people set for PyTorch and not for the build.
+  cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+  awk -v cores="$cores" '/^MemTotal/ { fit = int($2 / 1500000); print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo
 }
