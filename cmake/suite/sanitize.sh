@@ -15,10 +15,10 @@ sanitizer=$(command -v compute-sanitizer || command -v "${CUDA_HOME:-/usr/local/
   exit 0
 }
 
-# Left to itself, the tool can reserve too few entries for a block's mbarriers, and then fails the launch.
+# synccheck fails a launch when its table of mbarriers overflows. Its own size, and 64, are too small for lstm's clusters.
 options=()
-if [[ $tool == racecheck || $tool == synccheck ]]; then
-  options=(--num-cuda-barriers "${ASSAY_SANITIZER_BARRIERS:-64}")
+if [[ $tool == synccheck ]]; then
+  options=(--num-cuda-barriers 4096)
 fi
 
 "$sanitizer" --tool "$tool" "${options[@]}" --error-exitcode "$found_errors" --print-limit 5 \
