@@ -53,13 +53,18 @@ struct Piece {
 
 std::vector<Piece> split(const Problem& problem) {
   constexpr double kPieceBytes = 0x1p27;
-  const double bytes = problem.tensor_bytes() + sizeof(float) * problem.scratch_elements;
+  Problem shared;
+  std::ranges::copy_if(problem.inputs, std::back_inserter(shared.inputs),
+                       [](const Input& input) { return input.batch_axis == kNoAxis; });
+  const double bytes = problem.tensor_bytes() - shared.tensor_bytes() + sizeof(float) * problem.scratch_elements;
+  // Every piece copies and shakes all the weights, so one that is smaller than they are saves little and costs time.
+  const double piece_bytes = std::max(kPieceBytes, shared.tensor_bytes());
   const auto has_batch = [](const Output& output) { return output.batch_axis != kNoAxis; };
-  if (bytes <= kPieceBytes || !std::ranges::all_of(problem.outputs, has_batch)) {
+  if (bytes <= piece_bytes || !std::ranges::all_of(problem.outputs, has_batch)) {
     return {Piece{}};
   }
   const int64_t batch = problem.outputs[0].shape[problem.outputs[0].batch_axis];
-  const int64_t step = std::max<int64_t>(static_cast<int64_t>(static_cast<double>(batch) * kPieceBytes / bytes), 1);
+  const int64_t step = std::max<int64_t>(static_cast<int64_t>(static_cast<double>(batch) * piece_bytes / bytes), 1);
   std::vector<Piece> pieces;
   for (int64_t first = 0; first < batch; first += step) {
     pieces.push_back({.first = first, .count = std::min(step, batch - first)});

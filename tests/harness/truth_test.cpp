@@ -3,6 +3,7 @@
 
 #include <ATen/ops/conv_transpose3d.h>
 #include <ATen/ops/lstm.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
@@ -135,6 +136,20 @@ TEST_P(Truth, ALargeProblemIsTakenInPiecesWithTheSameResult) {
   EXPECT_TRUE(pieced.truth.allclose(whole.truth, 1e-12, 1e-14, /*equal_nan=*/true));
   EXPECT_TRUE(pieced.may_be_nonfinite.equal(whole.may_be_nonfinite));
   EXPECT_NEAR((pieced.noise.sum() / whole.noise.sum()).item<double>(), 1, 0.3);
+}
+
+TEST_P(Truth, LargeWeightsAloneMakeNoPieces) {
+  constexpr int64_t kWidth = 6000;
+  int calls = 0;
+  Problem problem = problem_of({{.name = "x", .shape = {4, kWidth}, .batch_axis = 0}, weight("w", {kWidth, kWidth})},
+                               {4, kWidth}, [&](const Tensors& in) {
+                                 ++calls;
+                                 return in[0].mm(in[1]);
+                               });
+  problem.outputs[0].batch_axis = 0;
+  const at::Tensor ones = at::ones({kWidth, kWidth}, device());
+  EXPECT_TRUE(compute_expected(problem, {ones.narrow(0, 0, 4), ones}, kExact)[0].truth.eq(kWidth).all().item<bool>());
+  EXPECT_EQ(calls, 1);
 }
 
 TEST_P(Truth, AReferenceMayWorkInPlaceButMustKeepItsWord) {

@@ -41,6 +41,21 @@ def test_samples_that_see_each_other_or_their_place_are_not_split(body):
     assert survey_problem(problem, torch.device("cpu"), training=True).output_batch_axes is None
 
 
+def test_a_view_of_a_weight_is_no_intermediate():
+    source = read_source(PROBLEMS / "recurrent.py")
+    code = source.code.replace("nn.LSTM(5, hidden, batch_first=True)", "nn.Linear(5, 1000)")
+    problem = Problem(replace(source, code=code.replace("self.lstm(x)[0][:, -1]", "self.lstm(x[:2, 0])")), 0)
+    assert survey_problem(problem, torch.device("cpu"), training=True).largest_intermediate == 2 * 1000
+
+
+def test_a_librarys_buffer_for_the_backward_pass_is_no_intermediate(device):
+    source = read_source(PROBLEMS / "recurrent.py")
+    # On the CPU, only a call that records gradients gets that buffer.
+    code = source.code.replace("    def forward", "    @torch.enable_grad()\n    def forward")
+    survey = survey_problem(Problem(replace(source, code=code), 0), torch.device(device), training=True)
+    assert survey.largest_intermediate == 6 * 64 * 24
+
+
 def test_room_on_the_card_is_asked_for_in_bytes(monkeypatch):
     asked = []
     monkeypatch.setattr("assay.judge.survey.waiting_place", lambda device, size: asked.append(size) or device)

@@ -20,6 +20,17 @@ from assay.judge.watching import Watcher
 Axes = list[int | None]
 
 
+def _intermediates(name: str, arguments: Any, results: Any) -> Tensors:
+    """The results that would take memory in the truth too: no views, and none of a library's opaque buffers."""
+
+    def storage(tensor: Tensor) -> int:
+        return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
+
+    given = {storage(leaf) for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}
+    made = [leaf for leaf in tree_leaves(results) if isinstance(leaf, Tensor) and storage(leaf) not in given]
+    return [tensor for tensor in made if tensor.dtype != torch.uint8 or not ("cudnn" in name or "mkldnn" in name)]
+
+
 class _Operators(Watcher):
     def __init__(self) -> None:
         super().__init__()
@@ -38,10 +49,11 @@ class _Operators(Watcher):
                 )
 
     def saw(self, name: str, arguments: Any, results: Any) -> None:
+        for result in _intermediates(name, arguments, results):
+            self._require_room(name, result)
+            self.largest_result = max(self.largest_result, result.numel())
         for result in tree_leaves(results):
             if isinstance(result, Tensor):
-                self._require_room(name, result)
-                self.largest_result = max(self.largest_result, result.numel())
                 if result.dtype in (torch.float16, torch.bfloat16) and self.precision != "bf16":
                     self.precision = "fp16" if result.dtype == torch.float16 else "bf16"
                 elif result.is_cuda and self.precision == "fp32" and ("convolution" in name or name == "_cudnn_rnn"):
