@@ -35,8 +35,10 @@ def variants(*arguments, **options):
 
 def refusal(*arguments, program="assay", **options):
     """Asserts exit code 2 and one line of error, and returns that line."""
-    errors = run(program, *arguments, code=2, **options).stderr
-    lines = [line for line in errors.splitlines() if not line.startswith(PROGRESS)]
+    lines = run(program, *arguments, code=2, **options).stderr.splitlines()
+    if program == "assay-judge":
+        # It may wait seconds for its worker before it finds the fault.
+        lines = [line for line in lines if not line.startswith(PROGRESS)]
     assert len(lines) == 1, lines
     return lines[0]
 
