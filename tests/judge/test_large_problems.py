@@ -71,10 +71,18 @@ def test_a_fault_in_the_last_piece_is_found(tmp_path):
     assert "worst element: [3, 2, 5]" in evidence
 
 
-@pytest.mark.parametrize(("available", "cause"), [(1000, "the reference's "), (10_000, "the truth needs")])
-def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch, available, cause):
+@pytest.mark.parametrize(
+    ("problem", "available", "cause"),
+    [
+        ("pool", 1000, "the reference's "),
+        ("pool", 10_000, "the truth needs"),
+        # Room for the inputs and outputs six times over, but not for the copies of the weights too.
+        ("block", 20_000, "the truth needs"),
+    ],
+)
+def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch, problem, available, cause):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=available))
-    sources = (read_source(path) for path in (PROBLEMS / "pool.py", written(tmp_path, "ModelNew = Model")))
+    sources = (read_source(path) for path in (PROBLEMS / f"{problem}.py", written(tmp_path, "ModelNew = Model")))
     session = Session(*sources, Options(device="cpu"), WorkerProcess(60))
     result = session.judge()
     session.worker.stop()

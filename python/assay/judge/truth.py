@@ -17,6 +17,8 @@ from assay.judge.widening import computing_in
 # Host memory for each byte of inputs and outputs: with the truth in pieces, and in one piece.
 HOST_BYTES_IN_PIECES = 6
 HOST_BYTES_WHOLE = 14
+# For each element of a parameter or buffer: a copy from the card, and two in float64 for every piece.
+HOST_BYTES_A_WEIGHT = 20
 
 
 class Grade(IntEnum):
@@ -92,6 +94,7 @@ class Truth:
         if device == CPU:
             whole = HOST_BYTES_WHOLE * (survey.size + 4 * survey.largest_intermediate) // 2
             needed = HOST_BYTES_IN_PIECES * survey.size if survey.output_batch_axes else whole
+            needed += HOST_BYTES_A_WEIGHT * sum(tensor.numel() for tensor in self._held)
             if needed > (available := psutil.virtual_memory().available):
                 raise NoRoom(
                     f"the truth needs about {needed / 1e9:.1f} GB, and the host has {available / 1e9:.1f} free"
