@@ -32,4 +32,13 @@ void choose_path(const char* operation, Plan& plan, std::optional<Path> wanted,
   require(taken == plan.path, operation, ": the ", name_of(taken), " path cannot serve this problem on this device");
 }
 
+/// What a path works out again when it runs. It is missing only if the caller has edited the plan.
+template <typename Layout>
+Layout as_planned(const char* operation, const std::optional<Layout>& layout) {
+  if (!layout) {
+    throw InvalidArgument(concat(operation, ": the plan was changed after it was made"));
+  }
+  return *layout;
+}
+
 }  // namespace assay::kernels

@@ -4,6 +4,7 @@
 // A tile is a run of positions in one input plane of all samples, and a block takes it through the planes in order. So
 // each input is staged once, not three times. A consumer warpgroup holds two wgmmas' positions of three output planes.
 // When an input plane is done, the first of them is complete and is stored, and the others move up.
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/conv_transpose3d/gemm.cuh"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
 
@@ -185,12 +186,9 @@ std::optional<int64_t> planes_workspace_bytes(const Problem& problem, const Targ
 }
 
 void run_planes(const Plan& plan, const Operands& operands, cudaStream_t stream) {
-  const std::optional<GemmLayout> layout = layout_of(plan.problem, plan.target);
-  if (!layout) {
-    throw InvalidArgument("conv_transpose3d: the plan was changed after it was made");
-  }
+  const GemmLayout layout = as_planned("conv_transpose3d", layout_of(plan.problem, plan.target));
   const std::array kernels{planes_kernel<16>, planes_kernel<24>, planes_kernel<32>, planes_kernel<kMostChannels>};
-  launch_gemm(kernels[std::min(layout->tile_channels / 8 - 2, 3)], *layout, plan.target, operands, stream,
+  launch_gemm(kernels[std::min(layout.tile_channels / 8 - 2, 3)], layout, plan.target, operands, stream,
               Depth{static_cast<int>(plan.problem.depth.padding), static_cast<int>(plan.output_shape[2])});
 }
 

@@ -1,5 +1,6 @@
 // The wgmma path: the pipeline of gemm.cuh, with an epilogue that adds the bias and stores each pass's outputs.
 // A thread holds pairs of neighbouring cells of two channels, so four lanes fill a 32-byte sector.
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/conv_transpose3d/gemm.cuh"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
 
@@ -158,17 +159,14 @@ std::optional<int64_t> wgmma_workspace_bytes(const Problem& problem, const Targe
 }
 
 void run_wgmma(const Plan& plan, const Operands& operands, cudaStream_t stream) {
-  const std::optional<GemmLayout> layout = layout_of(plan.problem, plan.target);
-  if (!layout) {
-    throw InvalidArgument("conv_transpose3d: the plan was changed after it was made");
-  }
-  if (layout->has_empty_phase) {
+  const GemmLayout layout = as_planned("conv_transpose3d", layout_of(plan.problem, plan.target));
+  if (layout.has_empty_phase) {
     const auto [batch, channels, depth, height, width] = plan.output_shape;
     constexpr int kResidentBlocks = 8;
     launch(fill_kernel, {.blocks = dim3(kResidentBlocks * plan.target.multiprocessors), .threads = kFillThreads},
            plan.target, stream, operands, batch * channels, depth * height * width, static_cast<int>(channels));
   }
-  launch_gemm(layout->parts == 1 ? wgmma_kernel<1> : wgmma_kernel<2>, *layout, plan.target, operands, stream);
+  launch_gemm(layout.parts == 1 ? wgmma_kernel<1> : wgmma_kernel<2>, layout, plan.target, operands, stream);
 }
 
 }  // namespace assay::kernels::conv_transpose3d

@@ -4,6 +4,7 @@
 // A window is then all the phases of one cell. A pass holds both phases along width of whole rows, and each channel's
 // row lies in the registers of four neighbouring lanes, so its moments cost two shuffles each. The normalized values
 // are summed over the passes in registers, and only the GELU of that sum is stored.
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/conv_transpose3d/gemm.cuh"
 #include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
@@ -235,12 +236,9 @@ std::optional<int64_t> fused_workspace_bytes(const Problem& problem, const Targe
 }
 
 void run_fused(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream) {
-  const std::optional<GemmLayout> layout = layout_of(plan.problem, plan.target);
-  if (!layout) {
-    throw InvalidArgument("deconv_norm_pool_gelu: the plan was changed after it was made");
-  }
-  const int pitch = layout->row_pitch.value();
-  launch_gemm(layout->parts == 1 ? kernel_for<1>(pitch) : kernel_for<2>(pitch), *layout, plan.target, operands, stream,
+  const GemmLayout layout = as_planned("deconv_norm_pool_gelu", layout_of(plan.problem, plan.target));
+  const int pitch = layout.row_pitch.value();
+  launch_gemm(layout.parts == 1 ? kernel_for<1>(pitch) : kernel_for<2>(pitch), layout, plan.target, operands, stream,
               Finish{norm, plan.problem.epsilon});
 }
 

@@ -3,6 +3,7 @@
 // There a warp makes one row of outputs. It reads each row under it from L2, and twice more from L1.
 #include <algorithm>
 
+#include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/lanes.cuh"
 #include "assay/kernels/common/launch.cuh"
 #include "assay/kernels/common/ptx.cuh"
@@ -147,12 +148,9 @@ std::optional<int64_t> slabs_workspace_bytes(const Problem& problem, const Targe
 
 void run_slabs(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream) {
   const Problem& problem = plan.problem;
-  const std::optional<Slabs> slabs = plan_slabs(problem, plan.target);
-  if (!slabs) {
-    throw InvalidArgument("deconv_norm_pool_gelu: the plan was changed after it was made");
-  }
-  auto* convolved = reinterpret_cast<float*>(static_cast<std::byte*>(operands.workspace) + slabs->packed_bytes);
-  for_each_slab(*slabs, [&](const Slab& slab) {
+  const Slabs slabs = as_planned("deconv_norm_pool_gelu", plan_slabs(problem, plan.target));
+  auto* convolved = reinterpret_cast<float*>(static_cast<std::byte*>(operands.workspace) + slabs.packed_bytes);
+  for_each_slab(slabs, [&](const Slab& slab) {
     const convolution::Problem part = convolution_of(problem, slab);
     const auto shape = unchecked_output_shape(part);
     const float* input = operands.input + slab.first[0] * input_strides(problem.convolution)[0];
