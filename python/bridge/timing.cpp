@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "assay/harness/cli/cli.hpp"
+#include "assay/harness/core/gpu_monitor.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/harness/timing/estimates.hpp"
 #include "assay/harness/timing/graphed.hpp"
@@ -52,11 +53,19 @@ std::tuple<double, double, double> speedup(const std::vector<double>& baseline, 
   return {value, low, high};
 }
 
+/// How many processes beside this one have the current GPU open, as far as the driver tells.
+int64_t other_gpu_processes() {
+  GpuMonitor monitor(current_gpu_address());
+  monitor.look();
+  return monitor.conditions().value_or(GpuConditions{}).other_processes;
+}
+
 TORCH_LIBRARY_FRAGMENT(assay_harness, library) {  // NOLINT: LibTorch's registration macro
   library.def("bench", &run_bench);
   library.def("add_baseline(str op, str name, int handle, bool in_graph=True) -> ()", &add_python_baseline);
   library.def("race", &race);
   library.def("speedup", &speedup);
+  library.def("other_gpu_processes", &other_gpu_processes);
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 """Honest submissions pass, wrong ones fail, and the judge says when it cannot tell."""
 
+import subprocess
+import sys
+
 import pytest
 from judging import PROBLEMS, judge
 from submissions import HONEST, INCONCLUSIVE, INFERENCE_ONLY, OTHER_DROPOUT, WRONG, forward
@@ -103,3 +106,22 @@ def test_work_left_on_a_side_stream_earns_no_speedup(gpu, tmp_path):
     assert (honest["precision"], set(honest["limits"])) == ("tf32", {"no kernel of its own"})
     code = "side = torch.cuda.Stream()\n" + forward("x", "with torch.cuda.stream(side):", "    return x.softmax(1)")
     assert judge(tmp_path, "softmax", code, device="cuda", exit_code=1)["wrong_on"] == ["timing"]
+
+
+@pytest.mark.gpu
+def test_a_shared_card_is_noted(gpu, tmp_path):
+    def listed():
+        return subprocess.check_output(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]).split()
+
+    def notes():
+        return judge(tmp_path, "softmax", "ModelNew = Model", "--families", "stock", device="cuda")["notes"]
+
+    if listed():
+        pytest.skip("a GPU is in use already")
+    assert notes() == []
+    hold = "import sys, torch; x = torch.zeros(1, device='cuda'); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline() == b"\n"
+        if not listed():
+            pytest.skip("the driver lists no processes here")
+        assert notes() == ["Another process had the GPU open during the timing, which can distort the speedup."]

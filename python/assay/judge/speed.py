@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import replace
 
+import torch
+
 from assay._bridge import harness
 from assay.judge.examiner import Examiner
 from assay.judge.families import STOCK
@@ -26,17 +28,26 @@ def _speed(reference: list[float], submission: list[float]) -> Speed:
     return Speed(statistics.median(times), 1e3 * statistics.median(reference), speedup, low, high, stats)
 
 
+def _is_shared(device: torch.device) -> bool:
+    # One of the others is the submission's process.
+    return device.type == "cuda" and harness.other_gpu_processes() > 1
+
+
 def measure_speed(examiner: Examiner) -> None:
     trials, result = examiner.trials, examiner.result
     structures = trials.survey.structures
     stock = examiner.trial(STOCK)
     harness.begin_progress("timing")
     trials.prepare(stock)
+    device = trials.survey.protocol.device
+    was_shared = _is_shared(device)
     try:
         reply = trials.worker.ask("race", structures=structures)
     except OutOfMemory:
         result.notes.append("Not timed: there is no memory for both modules and the changing inputs.")
         return
+    if was_shared or _is_shared(device):
+        result.notes.append("Another process had the GPU open during the timing, which can distort the speedup.")
     for number, name in reply["rounds"]:
         truth = trials.truth_of(replace(stock, inputs=inputs_for_round(structures, stock.inputs, number)))
         verdict = trials.grade(truth, trials.receive(name), Finding(precision=trials.precision_met))
