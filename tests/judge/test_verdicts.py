@@ -116,9 +116,9 @@ def test_a_shared_card_is_noted(gpu, tmp_path):
     def notes():
         return judge(tmp_path, "softmax", "ModelNew = Model", "--families", "stock", device="cuda")["notes"]
 
-    if listed():
-        pytest.skip("a GPU is in use already")
-    assert notes() == []
+    # An earlier test may have opened the card in this very process.
+    if not listed():
+        assert notes() == []
     hold = "import sys, torch; x = torch.zeros(1, device='cuda'); print(flush=True); sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         assert other.stdout.readline() == b"\n"
