@@ -40,6 +40,27 @@ def test_wide_quartiles_or_a_drifting_machine_are_too_noisy(against_sample):
     assert found[f"{POOL}/assay"] == found[f"{CONV}/assay"] == "too noisy"
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "reverse"),
+    [
+        # Two runs of one build on an H100, in which the times gathered around 70.5 and 75 microseconds.
+        ((70.4, 70.8, 74.0), (72.3, 75.0, 76.1), "too noisy", "too noisy"),
+        ((70.4, 70.8, 74.0), (73.9, 74.3, 77.7), "slower", "faster"),
+        ((70.4, 70.8, 71.0), (71.5, 75.0, 76.1), "slower", "faster"),
+    ],
+)
+def test_the_quartiles_must_move_with_the_median(tmp_path, old, new, verdict, reverse):
+    def written(name, microseconds):
+        results = sample()
+        times = {key: value / 1000 for key, value in zip(("q1_ms", "real_time", "q3_ms"), microseconds, strict=True)}
+        entry(results, f"{POOL}/assay").update(times, iterations=146)
+        return saved(results, tmp_path / name)
+
+    first, second = written("first.json", old), written("second.json", new)
+    assert verdicts(first, second, code=int(verdict == "slower"))[f"{POOL}/assay"] == verdict
+    assert verdicts(second, first)[f"{POOL}/assay"] == reverse
+
+
 def test_a_quarter_of_a_microsecond_is_no_slowdown(tmp_path):
     old, new = (saved(scaled(sample(), f"{POOL}/assay", share), tmp_path / f"{share}") for share in (0.004, 0.00418))
     assert verdicts(old, new)[f"{POOL}/assay"] == "too noisy"

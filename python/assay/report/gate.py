@@ -37,6 +37,16 @@ def _estimate(repetitions: list[Timing]) -> tuple[float, float]:
     return middle, max(within, between, LEAST_DOUBT_MILLISECONDS) / middle
 
 
+def _quartiles(repetitions: list[Timing]) -> list[float]:
+    return [statistics.median(timing.counters[name] for timing in repetitions) for name in ("q1_ms", "q3_ms")]
+
+
+def _quartiles_agree(faster: list[Timing], slower: list[Timing], threshold: float) -> bool:
+    """Times can gather around two values, and their median then jumps from one to the other between equal runs."""
+    (fast_q1, fast_q3), (slow_q1, slow_q3) = _quartiles(faster), _quartiles(slower)
+    return slow_q1 > fast_q3 or (slow_q1 > fast_q1 * (1 + threshold) and slow_q3 > fast_q3 * (1 + threshold))
+
+
 def _drift(old: Contest, new: Contest) -> float:
     """The logarithm of how much slower `eager` became, which is the machine's doing. 0 if it was not timed."""
     if "eager" not in old.repetitions or "eager" not in new.repetitions:
@@ -45,15 +55,17 @@ def _drift(old: Contest, new: Contest) -> float:
 
 
 def _judge(implementation: str, old: Contest, new: Contest, threshold: float, same_torch: bool) -> Change:
-    before, old_doubt = _estimate(old.repetitions[implementation])
-    after, new_doubt = _estimate(new.repetitions[implementation])
+    olds, news = old.repetitions[implementation], new.repetitions[implementation]
+    (before, old_doubt), (after, new_doubt) = _estimate(olds), _estimate(news)
     change, doubt, limit = math.log(after / before), math.hypot(old_doubt, new_doubt), math.log1p(threshold)
     drift = _drift(old, new) if same_torch else 0
     # What is left of the change when the machine's own drift, in the same direction, is taken off.
     own = abs(change) - (abs(drift) if drift * change > 0 else 0)
     remark = ""
     if own > max(limit, 2 * doubt):
-        verdict = "slower" if change > 0 else "faster"
+        verdict, faster, slower = ("slower", olds, news) if change > 0 else ("faster", news, olds)
+        if not _quartiles_agree(faster, slower, threshold):
+            verdict, remark = "too noisy", "the quartiles did not move with the median"
     elif abs(change) <= limit and doubt <= limit:
         verdict = "same"
     else:
