@@ -34,10 +34,20 @@ def test_the_threshold_can_be_set(against_sample):
 
 
 def test_wide_quartiles_or_a_drifting_machine_are_too_noisy(against_sample):
-    results = scaled(scaled(scaled(sample(), f"{POOL}/assay", 1.05), f"{CONV}/assay", 1.1), f"{CONV}/eager", 1.1)
+    results = scaled(sample(), f"{POOL}/assay", 1.05)
+    for name in ("assay", "eager", "autotuned", "channels_last", "conv3d", "conv3d_channels_last"):
+        scaled(results, f"{CONV}/{name}", 1.1)
     entry(results, f"{POOL}/assay")["q3_ms"] *= 3
     found = against_sample(results)
     assert found[f"{POOL}/assay"] == found[f"{CONV}/assay"] == "too noisy"
+
+
+@pytest.mark.parametrize("other", [0.9, 1, 1.01])
+def test_one_restless_baseline_hides_no_slowdown(against_sample, other):
+    results = sample()
+    for name, factor in {"assay": 1.05, "eager": 1.05, "channels_last": other}.items():
+        scaled(results, f"{POOL}/{name}", factor)
+    assert against_sample(results, code=1)[f"{POOL}/assay"] == "slower"
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,13 @@ def _quartiles_agree(faster: list[Timing], slower: list[Timing], threshold: floa
 
 
 def _drift(old: Contest, new: Contest) -> float:
-    """The logarithm of how much slower `eager` became, which is the machine's doing. 0 if it was not timed."""
-    if "eager" not in old.repetitions or "eager" not in new.repetitions:
-        return 0
-    return math.log(_estimate(new.repetitions["eager"])[0] / _estimate(old.repetitions["eager"])[0])
+    """The logarithm of how much slower every baseline became, which is the machine's doing."""
+    changes = [
+        math.log(_estimate(new.repetitions[name])[0] / _estimate(runs)[0])
+        for name, runs in old.repetitions.items()
+        if runs[0].is_baseline and name in new.repetitions
+    ]
+    return min(changes, key=abs) if changes and min(changes) * max(changes) > 0 else 0
 
 
 def _judge(implementation: str, old: Contest, new: Contest, threshold: float, same_torch: bool) -> Change:
@@ -70,7 +73,7 @@ def _judge(implementation: str, old: Contest, new: Contest, threshold: float, sa
         verdict = "same"
     else:
         verdict = "too noisy"
-        remark = f"eager changed by {math.expm1(drift):+.1%}" if abs(change) > limit >= own else ""
+        remark = f"the baselines changed by {math.expm1(drift):+.1%}" if abs(change) > limit >= own else ""
     if old.is_shared or new.is_shared:
         remark = "other processes had the GPU open"
     elif old.is_throttled != new.is_throttled:
