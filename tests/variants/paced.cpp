@@ -8,13 +8,17 @@
 namespace assay::variants {
 namespace {
 
-void wait_on(at::Device device, std::chrono::microseconds pace) {
-  if (device.is_cuda()) {
-    launch_wait(pace, queue_of(device).stream);
-    return;
+Tensors negate_in(std::chrono::microseconds pace, const at::Tensor& x) {
+  if (x.is_cuda()) {
+    launch_wait(pace, queue_of(x.device()).stream);
+    return {-x};
   }
-  for (const auto end = std::chrono::steady_clock::now() + pace; std::chrono::steady_clock::now() < end;) {
+  // The negation is part of the pace, since a shared CPU makes its time vary by tens of microseconds.
+  const auto end = std::chrono::steady_clock::now() + pace;
+  Tensors outputs{-x};
+  while (std::chrono::steady_clock::now() < end) {
   }
+  return outputs;
 }
 
 Spec make_spec() {
@@ -25,14 +29,11 @@ Spec make_spec() {
   };
   const auto run = [](Call& call) {
     const char* setting = std::getenv("PACE_US");
-    wait_on(call.device, std::chrono::microseconds(setting == nullptr ? 0 : std::strtol(setting, nullptr, 10)));
-    call.outputs = {-call.inputs[0]};
+    const std::chrono::microseconds pace(setting == nullptr ? 0 : std::strtol(setting, nullptr, 10));
+    call.outputs = negate_in(pace, call.inputs[0]);
   };
   const auto steady = [](const Params&, const Tensors& inputs) -> std::function<Tensors()> {
-    return [x = inputs[0]] {
-      wait_on(x.device(), std::chrono::microseconds(2000));
-      return Tensors{-x};
-    };
+    return [x = inputs[0]] { return negate_in(std::chrono::microseconds(2000), x); };
   };
   return {.name = "paced",
           .precisions = {Precision::kExact},
