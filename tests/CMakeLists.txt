@@ -64,6 +64,8 @@ endfunction()
 foreach(folder cli report nn judge outside)
   assay_add_pytest(${folder}.cpu cpu ${folder} "not gpu and not extra")
 endforeach()
+# The longest entry starts first, so that a parallel run does not end on one core.
+set_tests_properties(judge.cpu PROPERTIES COST 1000)
 assay_add_pytest(cli.gpu gpu cli gpu)
 foreach(folder report nn judge outside)
   assay_add_pytest(${folder}.cuda cuda_tools ${folder} gpu)
