@@ -107,6 +107,7 @@ def test_different_cards_are_refused(tmp_path):
     assert "'NVIDIA H100 80GB HBM3' cannot be compared with times on 'NVIDIA H200'" in message
 
 
+@pytest.mark.timed
 def test_ten_reruns_are_quiet_and_a_planted_slowdown_is_not(tmp_path, device):
     def measure(name, pace):
         flags = ("--device", device, "--benchmark_min_time=100x", f"--benchmark_out={tmp_path / name}")
