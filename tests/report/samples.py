@@ -27,6 +27,14 @@ def saved(results, path):
     return path
 
 
+def reruns(folder, factors):
+    """A folder with a file for each factor, by which our pooling time is scaled."""
+    folder.mkdir()
+    for i, factor in enumerate(factors):
+        saved(scaled(sample(), f"{POOL}/assay", factor), folder / f"{i}.json")
+    return folder
+
+
 def renamed(results, old, new):
     for found in results["benchmarks"]:
         found["name"] = found["name"].replace(old, new)

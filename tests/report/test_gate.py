@@ -4,8 +4,8 @@ import itertools
 import re
 
 import pytest
-from conftest import assay, refusal, run, variants
-from samples import CONV, POOL, VERSION_1, entry, sample, saved, scaled
+from conftest import ROOT, assay, refusal, run, variants
+from samples import CONV, POOL, VERSION_1, entry, reruns, sample, saved, scaled
 
 
 def verdicts(old, new, *options, code=0):
@@ -71,6 +71,45 @@ def test_the_quartiles_must_move_with_the_median(tmp_path, old, new, verdict, re
     assert verdicts(second, first)[f"{POOL}/assay"] == reverse
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ((1, 1.001, 0.999), (1.05, 1.051, 1.049), "slower"),
+        ((1, 1.001, 0.999), (1.002, 0.998, 1), "same"),
+        # Whichever process came last would decide these alone.
+        ((1.07, 1.001, 1), (1, 1.069, 1.07), "too noisy"),
+        ((1, 1.001, 0.999), (1.07, 1.069, 1), "too noisy"),
+    ],
+)
+def test_the_spread_between_reruns_counts(tmp_path, old, new, verdict):
+    found = verdicts(reruns(tmp_path / "old", old), reruns(tmp_path / "new", new), code=int(verdict == "slower"))
+    assert found[f"{POOL}/assay"] == verdict
+
+
+def test_a_failure_in_any_rerun_fails(tmp_path):
+    wrong = sample()
+    entry(wrong, f"{POOL}/assay").update(error_occurred=True, error_message="wrong result: y")
+    saved(wrong, reruns(tmp_path / "new", (1, 1.001, 0.999)) / "1.json")
+    assert verdicts(VERSION_1, tmp_path / "new", code=1)[f"{POOL}/assay"] == "failed"
+
+
+def test_each_side_is_one_build(tmp_path):
+    other = sample()
+    other["context"]["commit"] = "another"
+    mixed = saved(other, reruns(tmp_path / "mixed", (1,)) / "other.json").parent
+    assert "old results from one build" in refusal("--against", mixed, VERSION_1, program="assay-report")
+    assert "new results from one build" in refusal("--against", VERSION_1, mixed, program="assay-report")
+
+
+def test_the_gates_errors_are_counted(tmp_path):
+    command = (ROOT / "scripts/measure_gate.py", reruns(tmp_path / "runs", (1, 1.001, 1.07, 0.999)))
+    table = run("assay-python", *command).stdout
+    assert "| `max_pool3d/headline` | 3 of 12 | 9 of 12 |" in table
+    assert "| `conv_transpose3d/headline` | 0 of 24 | 24 of 24 |" in table
+    assert "| `max_pool3d/headline` | 0 of 2 |" in run("assay-python", *command, "--runs-a-side=2").stdout
+    assert "4 reruns cannot make two sides of 3" in refusal(*command, "--runs-a-side=3", program="assay-python")
+
+
 def test_a_quarter_of_a_microsecond_is_no_slowdown(tmp_path):
     old, new = (saved(scaled(sample(), f"{POOL}/assay", share), tmp_path / f"{share}") for share in (0.004, 0.00418))
     assert verdicts(old, new)[f"{POOL}/assay"] == "too noisy"
@@ -114,7 +153,7 @@ def test_ten_reruns_are_quiet_and_a_planted_slowdown_is_not(tmp_path, device):
         variants("bench", "paced", *flags, env={"PACE_US": str(pace)})
         return tmp_path / name
 
-    reruns = [measure(f"{i}.json", 2000) for i in range(11)]
-    for old, new in itertools.pairwise(reruns):
+    runs = [measure(f"{i}.json", 2000) for i in range(11)]
+    for old, new in itertools.pairwise(runs):
         assert set(verdicts(old, new).values()) <= {"same", "too noisy"}
-    assert list(verdicts(reruns[0], measure("planted.json", 2100), code=1).values()) == ["slower"]
+    assert list(verdicts(runs[0], measure("planted.json", 2100), code=1).values()) == ["slower"]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from conftest import ROOT, assay, refusal, run, variants
-from samples import CONV, POOL, VERSION_1, entry, renamed, sample, saved
+from samples import CONV, POOL, VERSION_1, entry, renamed, reruns, sample, saved, scaled
 
 QUICK = ("--device", "cpu", "--benchmark_min_time=5x")
 
@@ -66,6 +66,23 @@ def test_the_file_with_more_baselines_gives_the_speedup(tmp_path):
     assert report(VERSION_1, saved(fewer, tmp_path / "fewer.json")) == report(VERSION_1)
 
 
+def test_of_reruns_the_middle_one_is_shown(tmp_path):
+    folder = reruns(tmp_path / "runs", (1, 0.5, 2))
+    assert report(folder) == report(folder, folder / "2.json", folder / "2.json") == report(VERSION_1)
+
+
+def test_other_parameters_make_no_rerun(tmp_path):
+    def written(kernel, results):
+        results["context"]["case:max_pool3d/headline"] = f"kernel={kernel}"
+        return saved(results, tmp_path / f"{kernel}.json")
+
+    slow, fast = written(7, scaled(sample(), f"{POOL}/assay", 2)), written(5, sample())
+    fewer = sample()
+    fewer["benchmarks"] = [entry(fewer, f"{POOL}/{name}") for name in ("assay", "eager")]
+    assert report(slow, fast, written(9, fewer), "-o", tmp_path) == report(VERSION_1)
+    assert re.findall(r"kernel=\d", (tmp_path / "report.html").read_text()) == ["kernel=5"]
+
+
 def test_throttling_and_a_busy_gpu_are_flagged(tmp_path):
     results = sample()
     assert re.findall(r"Note:\*\* (\S+)", report(VERSION_1)) == ["torch.compile"]
@@ -111,6 +128,7 @@ def test_a_damaged_or_foreign_file_is_named(tmp_path, damage, cause):
 
 def test_missing_files_and_folders_are_named(tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.json", program="assay-report")
+    assert "without a readable .json file" in refusal(tmp_path, program="assay-report")
     assert "cannot write to" in refusal(VERSION_1, "-o", VERSION_1 / "below", program="assay-report")
 
 

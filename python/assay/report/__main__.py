@@ -6,7 +6,7 @@ from pathlib import Path
 
 from assay._files import write_atomically
 from assay.report import gate, render
-from assay.report.results import BadResults, merge, read_run
+from assay.report.results import BadResults, merge, read_runs
 
 
 def _percentage(text: str) -> float:
@@ -23,10 +23,10 @@ def _parse_arguments() -> argparse.Namespace:
         epilog="Exit codes: 0 done, 1 the gate of --against failed, 2 bad usage or unreadable input.",
     )
     parser.add_argument(
-        "results", nargs="+", type=Path, metavar="RESULTS.json", help="from assay bench --benchmark_out="
+        "results", nargs="+", type=Path, metavar="RESULTS.json", help="from assay bench --benchmark_out=, or a folder"
     )
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="write report.html and summary.md here")
-    parser.add_argument("--against", type=Path, metavar="OLD.json", help="compare with these earlier results")
+    parser.add_argument("--against", type=Path, metavar="OLD.json", help="earlier results, or a folder of reruns")
     parser.add_argument("--threshold", type=_percentage, metavar="PERCENT", help="the slowdown that fails (default: 3)")
     arguments = parser.parse_args()
     if arguments.threshold and not arguments.against:
@@ -35,13 +35,15 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    runs = merge([read_run(path) for path in arguments.results])
+    runs = merge([run for path in arguments.results for run in read_runs(path)])
     threshold = arguments.threshold or gate.DEFAULT_THRESHOLD
     changes = None
     if arguments.against:
-        if len(runs) > 1:
-            raise BadResults("--against needs new results from one build on one machine")
-        changes = gate.compare(read_run(arguments.against), runs[0], threshold)
+        olds = merge(read_runs(arguments.against))
+        for side, builds in (("old", olds), ("new", runs)):
+            if len(builds) > 1:
+                raise BadResults(f"--against needs {side} results from one build on one machine")
+        changes = gate.compare(olds[0], runs[0], threshold)
     summary = render.summary(runs, changes, threshold)
     print(summary, end="", flush=True)
     if arguments.output:

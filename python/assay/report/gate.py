@@ -88,8 +88,7 @@ def compare(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> list[Ch
     changes = []
     for name, before in old.contests.items():
         after = new.contests.get(name, Contest("", "", ""))
-        case = f"case:{before.operator}/{before.case}"
-        redefined = case in old.context and case in new.context and old.context[case] != new.context[case]
+        redefined = before.parameters and after.parameters and before.parameters != after.parameters
         for timing in before.candidates:
             full_name = f"{name}/{timing.implementation}"
             if timing.implementation in after.failures:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ class Contest:
     precision: str
     repetitions: dict[str, list[Timing]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    # Empty if the file does not record them.
+    parameters: str = ""
 
     @property
     def name(self) -> str:
@@ -128,7 +130,7 @@ def _parse(context: dict[str, Any], entries: list[dict[str, Any]]) -> Run:
         if len(parts) != 3 or "/" not in parts[0]:
             raise ValueError(f"{entry['name']!r} is not <op>/<case>/<precision>/<implementation>")
         operator, case = parts[0].split("/", 1)
-        fresh = Contest(operator, case, parts[1])
+        fresh = Contest(operator, case, parts[1], parameters=run.context.get(f"case:{parts[0]}", ""))
         contest = run.contests.setdefault(fresh.name, fresh)
         if entry.get("error_occurred"):
             contest.failures[parts[2]] = str(entry.get("error_message", "failed"))
@@ -162,8 +164,30 @@ def read_run(path: Path) -> Run:
     return run
 
 
+def read_runs(path: Path) -> list[Run]:
+    """A file, or every JSON file in a folder."""
+    if not path.is_dir():
+        return [read_run(path)]
+    if not (files := sorted(path.glob("*.json"))):
+        raise BadResults(f"{path}: a folder without a readable .json file")
+    return [read_run(file) for file in files]
+
+
+def _join(known: Contest, later: Contest) -> Contest:
+    """Reruns of a contest are repetitions of it. Of two that differ, the one with the most implementations stays."""
+    kept = later if len(later.repetitions) >= len(known.repetitions) else known
+    repetitions = kept.repetitions
+    if (known.parameters, known.repetitions.keys()) == (later.parameters, later.repetitions.keys()):
+        # A file that is given twice is no second measurement.
+        repetitions = {
+            name: runs + [run for run in later.repetitions[name] if run not in runs]
+            for name, runs in known.repetitions.items()
+        }
+    return replace(kept, repetitions=repetitions, failures=known.failures | later.failures)
+
+
 def merge(runs: list[Run]) -> list[Run]:
-    """Joins the runs of one build and machine. Of a contest in several, the one with the most implementations stays."""
+    """Joins the runs of one build and machine."""
     merged: dict[tuple[str | None, ...], Run] = {}
     for run in runs:
         key = (run.hardware, *map(run.context.get, ("driver_version", "torch_version", "commit", "kernels_hash")))
@@ -171,8 +195,5 @@ def merge(runs: list[Run]) -> list[Run]:
         whole.context.update(run.context)
         whole.ceilings.update(run.ceilings)
         for name, contest in run.contests.items():
-            known = whole.contests.get(name, contest)
-            kept = contest if len(contest.repetitions) >= len(known.repetitions) else known
-            kept.failures = known.failures | contest.failures
-            whole.contests[name] = kept
+            whole.contests[name] = _join(whole.contests.get(name, contest), contest)
     return list(merged.values())
