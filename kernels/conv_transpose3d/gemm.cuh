@@ -28,7 +28,7 @@ void launch_gemm(Kernel* kernel, GemmLayout layout, const Target& target, const 
                  const Extra&... extra) {
   layout.aligned_pairs = layout.aligned_pairs && reinterpret_cast<uintptr_t>(operands.input) % sizeof(float2) == 0;
   pack_weights(layout, operands.weight, operands.workspace, stream);
-  // The kernel starts, and sets up its barriers, while the weights are still being packed.
+  // The kernel sets up its barriers before it waits for the packed weights.
   const Grid grid{
       .blocks = dim3(std::min(layout.tiles, target.multiprocessors)),
       .threads = kGemmThreads,

@@ -75,6 +75,8 @@ struct GemmLayout {
   bool positions_are_outputs = false;
   /// Whether some phase has no tap, so that its outputs are the bias.
   bool has_empty_phase = false;
+  /// Whether the GEMM may start as the weight packing begins, or only as it ends.
+  bool starts_early = true;
   int batch = 0;
   int groups = 0;
   int group_in = 0;

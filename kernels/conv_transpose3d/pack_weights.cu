@@ -11,7 +11,9 @@ constexpr int kHalfChannels = kChunkChannels / 2;
 /// stacked taps.
 __global__ void __launch_bounds__(kTileChannels* kChunkChannels)
     pack_kernel(const __grid_constant__ GemmLayout layout, const float* weight, float* packed) {
-  admit_next_kernel();
+  if (layout.starts_early) {
+    admit_next_kernel();
+  }
   const auto block = static_cast<int>(blockIdx.x);
   const int taps = layout.kernel_taps();
   const auto [group, channel_tile] = layout.channel_tiles.divide(block / taps / layout.chunks);

@@ -222,6 +222,8 @@ std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target
   }
   for (const int pitch : {16, 40, 80}) {
     if (auto layout = plan_gemm(convolution, {kPositions, kWidthPhases, pitch}, target)) {
+      // Started early with cold caches, this kernel often stalls in its first tile for longer than it gains.
+      layout->starts_early = false;
       return layout;
     }
   }

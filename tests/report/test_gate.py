@@ -1,6 +1,7 @@
 """assay-report --against."""
 
 import itertools
+import json
 import re
 
 import pytest
@@ -157,3 +158,16 @@ def test_ten_reruns_are_quiet_and_a_planted_slowdown_is_not(tmp_path, device):
     for old, new in itertools.pairwise(runs):
         assert set(verdicts(old, new).values()) <= {"same", "too noisy"}
     assert list(verdicts(runs[0], measure("planted.json", 2100), code=1).values()) == ["slower"]
+
+
+@pytest.mark.timed
+@pytest.mark.gpu
+@pytest.mark.usefixtures("gpu")
+def test_the_fused_deconvolution_is_steady_enough_to_gate():
+    """Launched as its weight packing begins, its quartiles lie 2 to 5 µs apart."""
+    found = json.loads(assay("bench", "deconv_norm_pool_gelu/small", "--benchmark_format=json"))["benchmarks"]
+    ours = [timing for timing in found if "/assay/" in timing["name"]]
+    if any(timing["label"] != "fused" for timing in ours):
+        pytest.skip("the fused path needs a Hopper")
+    assert len(ours) == 2
+    assert all(timing["q3_ms"] - timing["q1_ms"] < 1e-3 for timing in ours), ours
