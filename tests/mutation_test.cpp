@@ -5,10 +5,10 @@
 
 #include "assay/harness/checks/selection.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/names.hpp"
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/core/provenance.hpp"
-#include "assay/harness/core/table.hpp"
+#include "assay/harness/base/table.hpp"
 #include "assay/harness/gtest/suite.hpp"
 #include "assay/tests/variants/variant.hpp"
 

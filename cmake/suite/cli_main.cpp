@@ -1,5 +1,5 @@
 // The command line of a suite that assay_add_suite makes.
-#include "assay/harness/checks/goldens.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/cli/cli.hpp"
 #include "assay/harness/core/provenance.hpp"
 

@@ -1,7 +1,7 @@
 #include "assay/harness/checks/assess.hpp"
 
-#include "assay/harness/core/names.hpp"
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/base/progress.hpp"
 
 namespace assay {
 namespace {

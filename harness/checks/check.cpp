@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "assay/harness/checks/assess.hpp"
-#include "assay/harness/checks/goldens.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/names.hpp"
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/harness/verdict/truth.hpp"

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "assay/harness/files/limits.hpp"
+#include "assay/harness/golden/hdf5/limits.hpp"
 #include "assay/harness/guards/guards.hpp"
 #include "assay/harness/verdict/verdict.hpp"
 

@@ -3,9 +3,9 @@
 #include <iomanip>
 
 #include "assay/harness/checks/check.hpp"
-#include "assay/harness/checks/goldens.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {

@@ -14,7 +14,7 @@
 
 #include "assay/harness/checks/protocol.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/progress.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay {

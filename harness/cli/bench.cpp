@@ -2,7 +2,7 @@
 
 #include "assay/harness/cli/options.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/timing/benchmarks.hpp"
+#include "assay/harness/bench/benchmarks.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay::cli {

@@ -4,9 +4,9 @@
 #include "assay/harness/cli/options.hpp"
 #include "assay/harness/cli/tally.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/progress.hpp"
-#include "assay/harness/files/atomic_write.hpp"
-#include "assay/harness/files/golden.hpp"
+#include "assay/harness/base/progress.hpp"
+#include "assay/harness/base/atomic_write.hpp"
+#include "assay/harness/golden/golden.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/kernels/common/error.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "assay/harness/files/limits.hpp"
+#include "assay/harness/golden/hdf5/limits.hpp"
 
 namespace assay::cli {
 

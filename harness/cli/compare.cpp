@@ -1,9 +1,9 @@
 #include <iostream>
 
 #include "assay/harness/cli/options.hpp"
-#include "assay/harness/core/names.hpp"
-#include "assay/harness/files/golden.hpp"
-#include "assay/harness/files/hdf5_reader.hpp"
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/golden/golden.hpp"
+#include "assay/harness/golden/hdf5_reader.hpp"
 
 namespace assay::cli {
 namespace {

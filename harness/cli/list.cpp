@@ -1,8 +1,8 @@
 #include <iostream>
 
 #include "assay/harness/cli/options.hpp"
-#include "assay/harness/core/names.hpp"
-#include "assay/harness/core/table.hpp"
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/base/table.hpp"
 
 namespace assay::cli {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "assay/harness/cli/options.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/names.hpp"
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/base/progress.hpp"
 
 namespace assay::cli {
 namespace {

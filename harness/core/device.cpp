@@ -7,7 +7,7 @@
 #include <map>
 #include <mutex>
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "assay/harness/core/elementwise.hpp"
-#include "assay/harness/core/random.hpp"
+#include "assay/harness/base/random.hpp"
 #include "assay/kernels/common/for_each.cuh"
 
 namespace assay {

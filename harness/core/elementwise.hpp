@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-#include "assay/harness/core/precision.hpp"
+#include "assay/harness/base/precision.hpp"
 
 namespace assay {
 

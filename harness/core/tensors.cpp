@@ -7,7 +7,7 @@
 
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/core/elementwise.hpp"
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "assay/harness/core/shape.hpp"
+#include "assay/harness/base/shape.hpp"
 
 namespace assay {
 

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "assay/harness/raw/golden_file.hpp"
+#include "assay/harness/golden/raw/golden_file.hpp"
 
 namespace assay {
 

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/core/stream_hold.hpp"
 #include "assay/kernels/common/error.hpp"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/core/random.hpp"
+#include "assay/harness/base/random.hpp"
 
 namespace assay {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "assay/harness/core/precision.hpp"
+#include "assay/harness/base/precision.hpp"
 #include "assay/harness/core/tensors.hpp"
 #include "assay/harness/spec/params.hpp"
 

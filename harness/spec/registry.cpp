@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {

@@ -1,6 +1,6 @@
 #include "assay/harness/spec/spec.hpp"
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "assay/harness/core/random.hpp"
+#include "assay/harness/base/random.hpp"
 #include "assay/harness/inputs/family.hpp"
 #include "assay/harness/spec/candidate.hpp"
 #include "assay/harness/spec/problem.hpp"

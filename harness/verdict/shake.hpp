@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "assay/harness/core/precision.hpp"
-#include "assay/harness/core/random.hpp"
+#include "assay/harness/base/precision.hpp"
+#include "assay/harness/base/random.hpp"
 #include "assay/harness/core/tensors.hpp"
 
 namespace assay {

@@ -7,7 +7,7 @@
 
 #include <limits>
 
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/verdict/shake.hpp"
 #include "assay/kernels/common/error.hpp"
 

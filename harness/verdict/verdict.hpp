@@ -2,7 +2,7 @@
 #pragma once
 
 #include "assay/harness/core/tensors.hpp"
-#include "assay/harness/verdict/rules.hpp"
+#include "assay/harness/base/rules.hpp"
 
 namespace assay {
 

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 #include "assay/harness/spec/registry.hpp"
-#include "assay/harness/timing/graphed.hpp"
+#include "assay/harness/bench/graphed.hpp"
 #include "assay/operators/common/candidates.hpp"
 #include "assay/operators/lstm/few_launches.hpp"
 #include "assay/reference/lstm.hpp"

@@ -4,7 +4,7 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "assay/harness/spec/registry.hpp"
-#include "assay/harness/timing/graphed.hpp"
+#include "assay/harness/bench/graphed.hpp"
 #include "assay/operators/common/candidates.hpp"
 #include "assay/reference/triangle_attention.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 #include "assay/harness/guards/guards.hpp"
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/harness/verdict/truth.hpp"

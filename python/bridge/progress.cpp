@@ -1,5 +1,5 @@
 // The harness's progress line, for Python.
-#include "assay/harness/core/progress.hpp"
+#include "assay/harness/base/progress.hpp"
 
 #include <torch/library.h>
 

@@ -7,9 +7,9 @@
 #include "assay/harness/cli/cli.hpp"
 #include "assay/harness/core/gpu_monitor.hpp"
 #include "assay/harness/spec/registry.hpp"
-#include "assay/harness/timing/estimates.hpp"
-#include "assay/harness/timing/graphed.hpp"
-#include "assay/harness/timing/timer.hpp"
+#include "assay/harness/bench/estimates.hpp"
+#include "assay/harness/bench/graphed.hpp"
+#include "assay/harness/bench/timer.hpp"
 #include "assay/python/bridge/callback.hpp"
 
 namespace assay::bridge {

@@ -1,7 +1,7 @@
 // The two assertions for other people's test programs.
 #include <ATen/ops/arange.h>
 
-#include "assay/harness/checks/goldens.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/gtest/matches_golden.hpp"
 #include "assay/harness/gtest/matches_reference.hpp"
 #include "assay/harness/spec/registry.hpp"

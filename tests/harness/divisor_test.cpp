@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "assay/harness/core/random.hpp"
+#include "assay/harness/base/random.hpp"
 
 namespace assay::kernels {
 namespace {

@@ -1,6 +1,6 @@
 #include "assay/harness/inputs/generate.hpp"
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 #include "assay/tests/support.hpp"
 
 namespace assay {

@@ -5,7 +5,7 @@
 #include <ATen/ops/ones.h>
 
 #include "assay/harness/checks/selection.hpp"
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 #include "assay/tests/support.hpp"
 
 namespace assay {

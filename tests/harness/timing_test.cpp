@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "assay/harness/timing/contest.hpp"
-#include "assay/harness/timing/estimates.hpp"
+#include "assay/harness/bench/contest.hpp"
+#include "assay/harness/bench/estimates.hpp"
 #include "assay/tests/support.hpp"
 
 namespace assay {

@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "assay/harness/core/names.hpp"
+#include "assay/harness/base/names.hpp"
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/tests/support.hpp"
 

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "assay/harness/golden/raw/golden_file.hpp"

@@ -1,0 +1,106 @@
+// The rules of the verdict, over statistics of an output's errors. They need no LibTorch. See docs/verdict.md.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "assay/harness/base/precision.hpp"
+#include "assay/harness/base/shape.hpp"
+
+namespace assay {
+
+/// How many times the noise an error may be. The same for every operator and case.
+inline constexpr double kMargin = 32;
+/// The same for the whole output's rms error below fp32, on signed normal inputs.
+inline constexpr double kPrecisionMargin = 4;
+
+/// An explicit bound on each element: |actual - truth| <= atol + rtol * |truth|.
+struct Tolerance {
+  double atol = 0;
+  double rtol = 0;
+};
+
+struct Rule {
+  Precision precision = Precision::kFp32;
+  /// The inputs are signed normal values, on which kPrecisionMargin holds.
+  bool signed_normal = false;
+  /// Replaces the noise for floating-point outputs.
+  std::optional<Tolerance> tolerance;
+};
+
+/// From best to worst.
+enum class Grade : uint8_t { kPass, kInconclusive, kFail };
+
+struct Element {
+  Shape index;
+  double expected = 0;
+  double actual = 0;
+  double allowed = 0;
+};
+
+struct Verdict {
+  std::string output;
+  Grade grade = Grade::kPass;
+  /// The largest quotient of error and noise, over the whole output and its slices. kMargin is the limit.
+  double ratio = 0;
+  /// The whole output's rms error over its rms noise.
+  double rms_ratio = 0;
+  double largest_error = 0;
+  double largest_allowed = 0;
+  /// Unless it passed: which rule failed, or why none could.
+  std::string reason;
+  /// If values failed: the element furthest beyond what it is allowed, and where the errors sit.
+  std::optional<Element> worst;
+  std::string location;
+
+  /// A few lines for a person.
+  [[nodiscard]] std::string describe() const;
+};
+
+/// Sums over the elements that share one index along one axis.
+struct SliceSums {
+  double error_squares = 0;
+  double noise_squares = 0;
+  double compared = 0;  ///< Elements that are finite on both sides.
+  double outliers = 0;  ///< Elements beyond their own allowance.
+
+  SliceSums& operator+=(const SliceSums& other);
+};
+
+struct Statistics {
+  Shape shape;
+  /// For each axis, for each index.
+  std::vector<std::vector<SliceSums>> slices;
+  SliceSums total;
+  double truth_squares = 0;
+  double largest_error = 0;
+  double largest_noise = 0;
+  /// Elements that are finite on one side only, or non-finite of the wrong kind where that matters.
+  int64_t misplaced_nonfinite = 0;
+  /// The flat position of the first outlier, or -1.
+  int64_t first_outlier = -1;
+  Element worst;
+};
+
+/// What the rules need to know of an output, beside its statistics.
+struct Subject {
+  std::string name;
+  Shape shape;
+  bool whole_numbers = false;
+  /// It has no noise, and must be equal to the truth.
+  bool exact = false;
+  /// If only samples were compared: the flat position of each.
+  std::function<int64_t(int64_t sample)> position_of;
+};
+
+Verdict decide(const Statistics& statistics, const Subject& subject, const Rule& rule);
+
+Grade worst_grade(const std::vector<Verdict>& verdicts);
+double largest_ratio(const std::vector<Verdict>& verdicts);
+
+/// The descriptions of those that did not pass.
+std::string describe(const std::vector<Verdict>& verdicts);
+
+}  // namespace assay

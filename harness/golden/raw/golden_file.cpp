@@ -1,0 +1,143 @@
+#include "assay/harness/golden/raw/golden_file.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "assay/harness/base/names.hpp"
+#include "assay/harness/base/random.hpp"
+#include "assay/harness/golden/raw/golden_format.hpp"
+#include "assay/harness/golden/hdf5/hdf5_file.hpp"
+#include "assay/harness/golden/raw/tally.hpp"
+
+namespace assay {
+namespace {
+
+/// The elements of a dataset as they are stored, with its checksum verified. Empty if there is no such dataset.
+class Stored {
+ public:
+  Stored(const Hdf5File& file, const std::string& dataset, const ElementType& type) : type_(type) {
+    if (!file.has(dataset)) {
+      return;
+    }
+    const H5::DataSet stored = file.open_dataset(dataset);
+    bytes_ = file.attempt(dataset, [&] {
+      if (stored.getDataType().getSize() != type.bytes) {
+        file.fail(concat("the file is damaged: ", dataset, " is not of the type ", type.name));
+      }
+      std::vector<std::byte> bytes(element_count(file.readable_shape(stored, dataset, type.bytes)) * type.bytes);
+      if (!bytes.empty()) {
+        stored.read(bytes.data(), stored.getDataType());
+      }
+      return bytes;
+    });
+    uint64_t checksum = 0;
+    for (int64_t i = 0; i < size(); ++i) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &bytes_[i * type.bytes], type.bytes);
+      checksum += random_bits(bits, i);
+    }
+    require_checksum(file, dataset, checksum);
+  }
+
+  [[nodiscard]] int64_t size() const { return static_cast<int64_t>(bytes_.size() / type_.bytes); }
+  [[nodiscard]] Wide operator[](int64_t i) const { return type_.read(&bytes_[i * type_.bytes]); }
+  [[nodiscard]] std::vector<std::byte> bytes() && { return std::move(bytes_); }
+
+ private:
+  const ElementType& type_;
+  std::vector<std::byte> bytes_;
+};
+
+bool are_equal(Wide actual, Wide truth, const ElementType& type, Precision precision) {
+  if (actual == type.round(truth) || (std::isnan(actual) && std::isnan(truth))) {
+    return true;
+  }
+  return !type.whole_numbers && stores_halves(precision) &&
+         actual == type.round(element_type(precision == Precision::kFp16 ? "float16" : "bfloat16").round(truth));
+}
+
+Precision choose_precision(const Hdf5File& file, std::optional<Precision> wanted) {
+  std::vector<Precision> held;
+  std::ranges::transform(read_words(file, "/", "precisions"), std::back_inserter(held), parse_precision);
+  const Precision precision = wanted.value_or(held.empty() ? Precision::kFp32 : std::ranges::min(held));
+  require_tolerance(held, precision);
+  return precision;
+}
+
+}  // namespace
+
+GoldenFile::GoldenFile(const std::filesystem::path& path) : file_(std::make_shared<Hdf5File>(path)) {
+  require_golden(*file_);
+}
+
+std::string GoldenFile::find(const char* group, const std::string& name, std::optional<Kind> kind) const {
+  const std::vector<std::string> names = read_words(*file_, group, "order");
+  if (std::ranges::find(names, name) == names.end()) {
+    file_->fail(concat(group, " has no '", name, "', only: ", join(names, ", ")));
+  }
+  std::string object = concat(group, '/', name);
+  const ElementType& type = element_type(file_->text(object, "dtype"));
+  require(!kind || (kind->bytes == type.bytes && kind->whole_numbers == type.whole_numbers), "'", name, "' is ",
+          type.name, ", and the elements given are of another type");
+  return object;
+}
+
+Shape GoldenFile::input_shape(const std::string& name) const {
+  return file_->integers(find("/inputs", name, std::nullopt), "shape");
+}
+
+Shape GoldenFile::output_shape(const std::string& name) const {
+  return file_->integers(find("/outputs", name, std::nullopt), "shape");
+}
+
+std::vector<std::byte> GoldenFile::input_bytes(const std::string& name, Kind kind) const {
+  const std::string dataset = find("/inputs", name, kind);
+  if (file_->text(dataset, "storage") == "seed") {
+    file_->fail(concat("'", name, "' is stored by its seed; `assay golden export` writes the case with its values"));
+  }
+  return Stored(*file_, dataset, element_type(file_->text(dataset, "dtype"))).bytes();
+}
+
+Verdict GoldenFile::judge_bytes(const std::string& name, const void* values, size_t count, Kind kind,
+                                std::optional<Precision> precision) const {
+  const Hdf5File& file = *file_;
+  const std::string group = find("/outputs", name, kind);
+  const Shape shape = output_shape(name);
+  require(std::cmp_equal(count, element_count(shape)), "'", name, "' has the shape ", format_shape(shape), ", but ",
+          count, " elements are given");
+  const Rule rule{.precision = choose_precision(file, precision),
+                  .signed_normal = file.text("/", "family") == "normal"};
+  const ElementType& type = element_type(file.text(group, "dtype"));
+  const std::string noise_name = group + "/noise/" + name_of(rule.precision);
+  const Stored truth(file, group + "/truth", element_type(type.whole_numbers ? "int64" : "float64"));
+  const Stored noise(file, noise_name, element_type("float32"));
+  const Stored lenient(file, group + "/may_be_nonfinite", element_type("bool"));
+  const Stored positions(file, group + "/positions", element_type("int64"));
+
+  Subject subject{name, shape, type.whole_numbers, file.integer(noise_name, "exact") != 0};
+  const bool sampled = positions.size() > 0;
+  const auto position_of = [&](int64_t i) { return sampled ? static_cast<int64_t>(positions[i]) : i; };
+  subject.position_of = sampled ? std::function(position_of) : nullptr;
+  const int64_t held = sampled ? positions.size() : element_count(shape);
+  if (truth.size() != held || noise.size() != held || (lenient.size() != 0 && lenient.size() != held)) {
+    file.fail("the file is damaged: the datasets of " + group + " do not fit its shape");
+  }
+
+  const std::vector<std::byte> output = fetch(values, count * type.bytes);
+  ElementTally tally(sampled ? Shape{held} : shape);
+  for (int64_t i = 0; i < held; ++i) {
+    if (position_of(i) < 0 || std::cmp_greater_equal(position_of(i), count)) {
+      file.fail("the file is damaged: a sample lies outside " + group);
+    }
+    const Wide actual = type.read(&output[position_of(i) * type.bytes]);
+    if (subject.exact) {
+      tally.add_exact(actual, truth[i], are_equal(actual, truth[i], type, rule.precision));
+    } else {
+      tally.add_within_noise(static_cast<double>(actual), static_cast<double>(truth[i]), static_cast<double>(noise[i]),
+                             lenient.size() > 0 && lenient[i] != 0);
+    }
+  }
+  return decide(tally.statistics(), subject, rule);
+}
+
+}  // namespace assay
