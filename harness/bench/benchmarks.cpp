@@ -9,15 +9,15 @@
 #include <list>
 #include <random>
 
-#include "assay/harness/core/device.hpp"
+#include "assay/harness/base/atomic_write.hpp"
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
-#include "assay/harness/core/provenance.hpp"
 #include "assay/harness/base/table.hpp"
-#include "assay/harness/base/atomic_write.hpp"
 #include "assay/harness/bench/ceilings.hpp"
 #include "assay/harness/bench/contest.hpp"
 #include "assay/harness/bench/estimates.hpp"
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/core/provenance.hpp"
 
 namespace assay {
 namespace {
@@ -245,6 +245,14 @@ void add_context(at::DeviceType device, const std::vector<SelectedCase>& cases) 
   benchmark::AddCustomContext("processor", processor_name());
   for (const SelectedCase& selected : cases) {
     benchmark::AddCustomContext("case:" + case_name(selected), selected.item.params.to_string());
+    if (const Problem problem = selected.spec->make_problem(selected.item.params); !problem.inputs.empty()) {
+      benchmark::AddCustomContext("input_shape:" + case_name(selected), join(problem.inputs.front().shape, ","));
+    }
+  }
+  for (const auto& [name, hash] : operator_source_hashes()) {
+    if (std::ranges::count(cases, name, [](const SelectedCase& selected) { return selected.spec->name; }) > 0) {
+      benchmark::AddCustomContext("sources:" + name, hash);
+    }
   }
   for (const auto& [name, value] : provenance(device)) {
     benchmark::AddCustomContext(name, value);

@@ -5,6 +5,7 @@
 
 namespace assay {
 
+/// Of the results of one run. Only `assay-report --update` writes a later version.
 inline constexpr int kResultsFormatVersion = 1;
 
 struct BenchmarkOptions {

@@ -18,6 +18,10 @@ struct BuildInfo {
 /// Defined in a file that the build writes.
 BuildInfo build_info();
 
+/// For each built-in operator, the SHA-256 over the files of kernels/ and operators/ that it is compiled from. Defined
+/// in the same file.
+std::map<std::string, std::string> operator_source_hashes();
+
 /// Versions of Assay and its libraries, and the card and driver if `device` is CUDA.
 std::map<std::string, std::string> provenance(c10::DeviceType device);
 
