@@ -36,7 +36,7 @@ def _slowed(run: Run) -> Run:
 
 def _table(runs: list[Run], runs_a_side: int) -> str:
     if len(merge(runs)) > 1:
-        raise BadResults("the reruns must be of one build on one machine")
+        raise BadResults("each operator's reruns must be of one build on one machine")
     if not 0 < 2 * runs_a_side <= len(runs):
         raise BadResults(f"{len(runs)} reruns cannot make two sides of {runs_a_side}")
     sides = [merge(runs[end - runs_a_side : end])[0] for end in range(runs_a_side, len(runs) + 1, runs_a_side)]

@@ -18,7 +18,7 @@ INTRODUCTION = """# Speed
 <!-- Written by scripts/write_speed_docs.py. -->
 
 These are the results in `bench/results/h100.json`, measured by the [benchmark method](benchmarks.md#method).
-The range beside a speedup is its 95% interval. `assay list` gives each case's parameters.
+Each operator's section names the [sources](benchmarks.md#the-sources-of-an-operator) that it was measured on.
 
 """
 
@@ -30,13 +30,12 @@ def _labels(svg: str) -> list[str]:
 
 def main() -> int:
     run = read_run(ROOT / "bench/results/h100.json")
-    table = render("table.md", contests=run.headlines) + "\n" + render("facts.md", run=run)
-    sections = [
-        f"\n## {operator}\n\n" + render("table.md", contests=contests) for operator, contests in run.operators.items()
-    ]
+    legend = render("legend.md")
+    table = [render("table.md", contests=run.headlines), legend, render("facts.md", run=run, shown=run.headlines)]
+    sections = [render("operator.md", run=run, operator=operator) for operator in run.operators]
     contents = {
-        ROOT / "README.md": TABLE.sub(lambda _: table, (ROOT / "README.md").read_text()),
-        ROOT / "docs/speed.md": INTRODUCTION + render("facts.md", run=run) + "".join(sections),
+        ROOT / "README.md": TABLE.sub(lambda _: "\n".join(table), (ROOT / "README.md").read_text()),
+        ROOT / "docs/speed.md": INTRODUCTION + "\n".join([legend, render("facts.md", run=run, shown=[]), *sections]),
         ROOT / "docs/speedups.svg": plots.speedups(run) or "",
     }
     stale = []

@@ -7,6 +7,8 @@ import re
 import pytest
 from conftest import ROOT, assay, refusal, run, variants
 
+from assay.report.sources import hash_sources
+
 QUICK = ("--device", "cpu", "--benchmark_min_time=5x")
 
 
@@ -32,6 +34,9 @@ def test_results_and_table(tmp_path):
     files = sorted(str(path.relative_to(ROOT)) for path in (ROOT / "kernels").rglob("*") if path.is_file())
     listing = "".join(f"{hashlib.sha256((ROOT / name).read_bytes()).hexdigest()}  {name}\n" for name in files)
     assert results["context"]["kernels_hash"] == hashlib.sha256(listing.encode()).hexdigest()
+    sources = {key: value for key, value in results["context"].items() if key.startswith("sources:")}
+    assert sources == {"sources:max_pool3d": hash_sources(ROOT)["max_pool3d"]}
+    assert results["context"]["input_shape:max_pool3d/small"] == "2,4,32,32,32"
 
 
 def test_the_usual_flags_work():

@@ -39,3 +39,18 @@ def renamed(results, old, new):
     for found in results["benchmarks"]:
         found["name"] = found["name"].replace(old, new)
     return results
+
+
+def measured(commit, sources, **context):
+    """A run of the operators in `sources` alone, as `assay bench` writes it at that commit."""
+    results = sample()
+    results["benchmarks"] = [found for found in results["benchmarks"] if found["name"].partition("/")[0] in sources]
+    hashes = {f"sources:{operator}": value for operator, value in sources.items()}
+    results["context"] |= {"commit": commit, "kernels_hash": f"kernels of {commit}", **hashes, **context}
+    return results
+
+
+def table_row(markdown, first_cell):
+    """The cells of the row that starts with that one."""
+    line = next(line for line in markdown.splitlines() if line.startswith(f"| {first_cell} |"))
+    return [cell.strip() for cell in line.split("|")[1:-1]]

@@ -6,7 +6,7 @@ import re
 
 import pytest
 from conftest import ROOT, assay, refusal, run, variants
-from samples import CONV, POOL, VERSION_1, entry, reruns, sample, saved, scaled
+from samples import CONV, POOL, VERSION_1, entry, measured, reruns, sample, saved, scaled
 
 
 def verdicts(old, new, *options, code=0):
@@ -100,6 +100,35 @@ def test_each_side_is_one_build(tmp_path):
     mixed = saved(other, reruns(tmp_path / "mixed", (1,)) / "other.json").parent
     assert "old results from one build" in refusal("--against", mixed, VERSION_1, program="assay-report")
     assert "new results from one build" in refusal("--against", VERSION_1, mixed, program="assay-report")
+
+
+def test_each_operator_of_a_side_is_one_build(tmp_path):
+    (folder := tmp_path / "new").mkdir()
+    saved(measured("a", {"conv_transpose3d": "1"}), folder / "a.json")
+    saved(measured("b", {"max_pool3d": "2"}), folder / "b.json")
+    saved(measured("c", {"max_pool3d": "2"}), folder / "c.json")
+    assert list(verdicts(VERSION_1, folder).values()) == ["same"] * 3
+    saved(measured("d", {"max_pool3d": "3"}), folder / "d.json")
+    assert refusal("--against", VERSION_1, folder, program="assay-report").endswith("not so for max_pool3d")
+
+
+def test_one_operator_is_gated_alone(tmp_path):
+    new = saved(measured("b", {"max_pool3d": "2"}), tmp_path / "new.json")
+    assert verdicts(VERSION_1, new, code=1)[f"{CONV}/assay"] == "missing"
+    assert verdicts(VERSION_1, new, "--operator", "max_pool3d") == {f"{POOL}/assay": "same"}
+    message = refusal("--against", new, VERSION_1, "--operator", "conv_transpose3d", program="assay-report")
+    assert message.endswith("holds no times of conv_transpose3d")
+
+
+def test_drift_is_taken_off_only_where_pytorch_is_the_same(tmp_path):
+    (folder := tmp_path / "new").mkdir()
+    for operator, version in (("conv_transpose3d", "2.11.0"), ("max_pool3d", "2.12.0")):
+        results = measured("b", {operator: "1"}, torch_version=version)
+        for found in results["benchmarks"]:
+            scaled(results, found["name"].removesuffix("/manual_time"), 1.1)
+        saved(results, folder / f"{operator}.json")
+    found = verdicts(VERSION_1, folder, code=1)
+    assert (found[f"{CONV}/assay"], found[f"{POOL}/assay"]) == ("too noisy", "slower")
 
 
 def test_the_gates_errors_are_counted(tmp_path):

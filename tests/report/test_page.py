@@ -40,7 +40,7 @@ def test_the_page_fits_and_its_links_work(browser, tmp_path, width):
     assert section.locator("h3").inner_text() == "max_pool3d"
     roofline, sizes = (image.bounding_box() for image in section.locator("img").all())
     assert (roofline["y"] == sizes["y"]) == (width > 800)
-    section.get_by_text("Baselines").click()
+    section.get_by_text("Baselines", exact=True).click()
     assert section.locator("details td", has_text="eager").first.is_visible()
 
 

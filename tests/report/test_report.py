@@ -5,7 +5,10 @@ import re
 
 import pytest
 from conftest import ROOT, assay, refusal, run, variants
-from samples import CONV, POOL, VERSION_1, entry, renamed, reruns, sample, saved, scaled
+from samples import CONV, POOL, VERSION_1, entry, measured, renamed, reruns, sample, saved, scaled, table_row
+
+from assay.report.render import render
+from assay.report.results import read_run
 
 QUICK = ("--device", "cpu", "--benchmark_min_time=5x")
 
@@ -23,7 +26,7 @@ def test_version_1_results_open_whole(tmp_path):
     assert (tmp_path / "new/summary.md").read_text() == summary
     ours = entry(sample(), f"{CONV}/assay")
     assert f"| 0.958 ms | **{ours['speedup_best']:.2f}" in row(summary, CONV)
-    assert "| exact | rows |" in row(summary, POOL)
+    assert "| 0 | 0 | rows |" in row(summary, POOL)
     page = (tmp_path / "new/report.html").read_text()
     assert page.count("580.178.04") == summary.count("580.178.04") == 1
     assert page.count("<img") == 5
@@ -79,8 +82,46 @@ def test_other_parameters_make_no_rerun(tmp_path):
     slow, fast = written(7, scaled(sample(), f"{POOL}/assay", 2)), written(5, sample())
     fewer = sample()
     fewer["benchmarks"] = [entry(fewer, f"{POOL}/{name}") for name in ("assay", "eager")]
-    assert report(slow, fast, written(9, fewer), "-o", tmp_path) == report(VERSION_1)
-    assert re.findall(r"kernel=\d", (tmp_path / "report.html").read_text()) == ["kernel=5"]
+    assert report(slow, fast, written(9, fewer), "-o", tmp_path) == report(fast)
+    assert set(re.findall(r"kernel=\d", (tmp_path / "report.html").read_text())) == {"kernel=5"}
+
+
+def test_reruns_are_pooled_by_each_operators_sources(tmp_path):
+    def written(commit, convolution, factor):
+        results = measured(commit, {"conv_transpose3d": convolution, "max_pool3d": "same"})
+        return saved(scaled(scaled(results, f"{POOL}/assay", factor), f"{CONV}/assay", factor), tmp_path / commit)
+
+    first, second = report(written("a", "old", 1), written("b", "old", 4), written("c", "new", 2)).split("## Speed")[1:]
+    assert (table_row(first, POOL)[2], table_row(first, "max_pool3d")[1:3]) == ("3.05 ms", ["same", "a, b, c"])
+    assert (table_row(first, CONV)[2], table_row(first, "conv_transpose3d")[1:3]) == ("3.83 ms", ["old", "a, b"])
+    assert (table_row(second, CONV)[2], table_row(second, "conv_transpose3d")[1:3]) == ("1.92 ms", ["new", "c"])
+    assert "max_pool3d" not in second
+
+
+def test_a_row_gives_its_shape_and_both_errors(tmp_path):
+    results = sample()
+    results["context"] |= {
+        "case:conv_transpose3d/headline": "shape=8,48,64 kernel=3",
+        "input_shape:conv_transpose3d/headline": "8,48,64",
+        "case:max_pool3d/headline": "shape=2,32 kernel=2",
+        "input_shape:max_pool3d/headline": "2,32,32",
+    }
+    summary = report(saved(results, tmp_path / "shapes.json")).replace("\N{MULTIPLICATION SIGN}", "x")
+    cells = dict(zip(table_row(summary, "Case"), table_row(summary, CONV), strict=True))
+    assert cells["Input shape and parameters"] == "8x48x64, kernel=3"
+    assert (cells["Largest error"], cells["Error allowed"]) == ("5.0e-04", "1.2e-02")
+    assert table_row(summary, POOL)[1] == "2x32x32, shape=2,32 kernel=2"
+
+
+def test_notes_are_about_the_rows_shown(tmp_path):
+    results = sample()
+    entry(results, f"{CONV}/assay")["throttled"] = 0.5
+    path = saved(results, tmp_path / "hot.json")
+    assert "conv" not in report(path, "--operator", "max_pool3d")
+    assert "hold no operator 'lstm'" in refusal(path, "--operator", "lstm", program="assay-report")
+    whole = read_run(path)
+    assert "throttled" not in render("facts.md", run=whole, shown=[whole.contests[POOL]])
+    assert ["throttled" in render("operator.md", run=whole, operator=name) for name in whole.operators] == [True, False]
 
 
 def test_throttling_and_a_busy_gpu_are_flagged(tmp_path):
@@ -111,7 +152,7 @@ def test_names_stay_text_in_markdown(tmp_path):
         (lambda text: text[:1000], "damaged, or not JSON"),
         (lambda text: "[1, 2]", "not the results of `assay bench`"),
         (lambda text: text.replace("assay_results_version", "other"), "not the results of `assay bench`"),
-        (lambda text: text.replace('version": "1"', 'version": "2"'), "version 2 is newer"),
+        (lambda text: text.replace('version": "1"', 'version": "3"'), "version 3 is newer"),
         (lambda text: text.replace('"benchmarks"', '"others"'), "'benchmarks' is missing"),
         (lambda text: text.replace('"real_time": ', '"real_time": -'), "no valid 'real_time'"),
         (lambda text: text.replace('"q1_ms"', '"q"'), "no valid 'q1_ms'"),

@@ -84,10 +84,10 @@ def _judge(implementation: str, old: Contest, new: Contest, threshold: float, sa
 def compare(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> list[Change]:
     if (old.on_gpu, old.hardware) != (new.on_gpu, new.hardware):
         raise BadResults(f"times on {old.hardware!r} cannot be compared with times on {new.hardware!r}")
-    same_torch = old.context.get("torch_version") == new.context.get("torch_version")
     changes = []
     for name, before in old.contests.items():
         after = new.contests.get(name, Contest("", "", ""))
+        same_torch = len({run.context_of(before.operator).get("torch_version") for run in (old, new)}) == 1
         redefined = before.parameters and after.parameters and before.parameters != after.parameters
         for timing in before.candidates:
             full_name = f"{name}/{timing.implementation}"

@@ -27,12 +27,17 @@ def render(template: str, **values: Any) -> str:
         keep_trailing_newline=True,
     )
     for name in (
+        "allowed_error",
         "duration",
         "error",
         "facts",
         "figure",
         "interval",
+        "largest_error",
+        "notes",
+        "origin",
         "percent_change",
+        "problem",
         "size",
         "speedup",
         "spread",

@@ -2,15 +2,19 @@
 
 import json
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-RESULTS_VERSION = 1
+# The newest that can be read. `assay bench` writes version 1, and version 2 holds operators from several runs.
+RESULTS_VERSION = 2
 MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 # A power cap bites for a moment in any long run of tensor-core work.
 THROTTLED_SHARE = 0.1
 REQUIRED_COUNTERS = ("q1_ms", "q3_ms", "gb_per_s", "tflop_per_s", "workspace_bytes", "error", "error_allowed")
+
+Value = TypeVar("Value")
 
 
 class BadResults(Exception):
@@ -47,6 +51,7 @@ class Contest:
     failures: dict[str, str] = field(default_factory=dict)
     # Empty if the file does not record them.
     parameters: str = ""
+    input_shape: str = ""
 
     @property
     def name(self) -> str:
@@ -77,11 +82,14 @@ class Contest:
 
 @dataclass
 class Run:
-    """Results from one build on one machine."""
+    """Results from one kind of card or processor, and for each operator from one build."""
 
+    # These two hold what all operators share.
     context: dict[str, str]
     ceilings: dict[str, float]
     contests: dict[str, Contest]
+    # For operators that were measured apart: the rest of each one's context.
+    operator_contexts: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def on_gpu(self) -> bool:
@@ -104,6 +112,46 @@ class Run:
         groups = self.operators.values()
         return [contest for group in groups for contest in [c for c in group if c.case == "headline"] or group]
 
+    def context_of(self, operator: str) -> dict[str, str]:
+        return operator_context(operator, self.context, self.operator_contexts.get(operator, {}))
+
+    def ceilings_of(self, operator: str) -> dict[str, float]:
+        return self.ceilings | _ceilings(self.operator_contexts.get(operator, {}))
+
+    def sources_of(self, operator: str) -> str | None:
+        """The hash of the sources that the operator was measured on, if the results record it."""
+        return self.context.get(f"sources:{operator}")
+
+    def only(self, operators: Collection[str]) -> "Run":
+        return replace(self, contests={name: c for name, c in self.contests.items() if c.operator in operators})
+
+
+def _owner(key: str) -> str:
+    """The operator in a key such as "case:lstm/small" or "sources:lstm", or an empty string."""
+    return key.partition(":")[2].partition("/")[0] if key.startswith(("case:", "input_shape:", "sources:")) else ""
+
+
+def operator_context(operator: str, shared: Mapping[str, Value], own: Mapping[str, Value]) -> dict[str, Value]:
+    """The context that a run of this operator alone would have."""
+    return {key: value for key, value in {**shared, **own}.items() if _owner(key) in ("", operator)}
+
+
+def split_contexts(contexts: Mapping[str, dict[str, Value]]) -> tuple[dict[str, Value], dict[str, dict[str, Value]]]:
+    """The inverse of `operator_context`: one shared context, and the rest of each operator's, if there is any."""
+    shared = {
+        key: value
+        for context in contexts.values()
+        for key, value in context.items()
+        if _owner(key) or all(key in other and other[key] == value for other in contexts.values())
+    }
+    rests = {name: {k: v for k, v in context.items() if k not in shared} for name, context in contexts.items()}
+    return shared, {name: rest for name, rest in rests.items() if rest}
+
+
+def _ceilings(context: Mapping[str, Any]) -> dict[str, float]:
+    ceilings = {name.removeprefix("ceiling_"): float(v) for name, v in context.items() if name.startswith("ceiling_")}
+    return {name: value for name, value in ceilings.items() if 0 < value < math.inf}
+
 
 def _timing(implementation: str, entry: dict[str, Any]) -> Timing:
     counters = {name: float(value) for name, value in entry.items() if type(value) in (int, float)}
@@ -119,10 +167,24 @@ def _timing(implementation: str, entry: dict[str, Any]) -> Timing:
     return Timing(implementation, milliseconds, int(counters["iterations"]), str(entry["label"]), counters)
 
 
+def _as_text(context: dict[str, Any]) -> dict[str, str]:
+    return {name: str(value) for name, value in context.items() if name != "assay_operators"}
+
+
+def _operator_contexts(context: dict[str, Any]) -> dict[str, dict[str, str]]:
+    contexts = context.get("assay_operators", {})
+    if not isinstance(contexts, dict) or not all(isinstance(own, dict) for own in contexts.values()):
+        raise ValueError("the context's 'assay_operators' must hold one object for each operator")
+    for operator, own in contexts.items():
+        if "card" in own or "device" in own:
+            raise ValueError(f"{operator!r} names a card or device of its own")
+        # A ceiling that is no number is refused now, while the file can be named.
+        _ceilings(own)
+    return {operator: _as_text(own) for operator, own in contexts.items()}
+
+
 def _parse(context: dict[str, Any], entries: list[dict[str, Any]]) -> Run:
-    ceilings = {name.removeprefix("ceiling_"): float(v) for name, v in context.items() if name.startswith("ceiling_")}
-    valid_ceilings = {name: value for name, value in ceilings.items() if 0 < value < math.inf}
-    run = Run({name: str(value) for name, value in context.items()}, valid_ceilings, {})
+    run = Run(_as_text(context), _ceilings(context), {}, _operator_contexts(context))
     for entry in entries:
         if entry.get("run_type") == "aggregate":
             continue
@@ -130,7 +192,8 @@ def _parse(context: dict[str, Any], entries: list[dict[str, Any]]) -> Run:
         if len(parts) != 3 or "/" not in parts[0]:
             raise ValueError(f"{entry['name']!r} is not <op>/<case>/<precision>/<implementation>")
         operator, case = parts[0].split("/", 1)
-        fresh = Contest(operator, case, parts[1], parameters=run.context.get(f"case:{parts[0]}", ""))
+        parameters, input_shape = (run.context.get(f"{key}:{parts[0]}", "") for key in ("case", "input_shape"))
+        fresh = Contest(operator, case, parts[1], parameters=parameters, input_shape=input_shape)
         contest = run.contests.setdefault(fresh.name, fresh)
         if entry.get("error_occurred"):
             contest.failures[parts[2]] = str(entry.get("error_message", "failed"))
@@ -139,7 +202,8 @@ def _parse(context: dict[str, Any], entries: list[dict[str, Any]]) -> Run:
     return run
 
 
-def read_run(path: Path) -> Run:
+def read_document(path: Path) -> tuple[dict[str, Any], Run]:
+    """The JSON as it is stored, and what it means."""
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:
@@ -161,16 +225,24 @@ def read_run(path: Path) -> Run:
         raise BadResults(f"{path}: damaged: {error}") from error
     if not run.contests:
         raise BadResults(f"{path}: holds no single runs; --benchmark_report_aggregates_only leaves them out")
-    return run
+    return document, run
+
+
+def read_run(path: Path) -> Run:
+    return read_document(path)[1]
+
+
+def results_files(path: Path) -> list[Path]:
+    """A file, or every JSON file in a folder."""
+    if not path.is_dir():
+        return [path]
+    if not (files := sorted(path.glob("*.json"))):
+        raise BadResults(f"{path}: a folder without a readable .json file")
+    return files
 
 
 def read_runs(path: Path) -> list[Run]:
-    """A file, or every JSON file in a folder."""
-    if not path.is_dir():
-        return [read_run(path)]
-    if not (files := sorted(path.glob("*.json"))):
-        raise BadResults(f"{path}: a folder without a readable .json file")
-    return [read_run(file) for file in files]
+    return [read_run(file) for file in results_files(path)]
 
 
 def _join(known: Contest, later: Contest) -> Contest:
@@ -186,14 +258,44 @@ def _join(known: Contest, later: Contest) -> Contest:
     return replace(kept, repetitions=repetitions, failures=known.failures | later.failures)
 
 
+def _build(run: Run, operator: str) -> tuple[str | None, ...]:
+    """Times of an operator are reruns of each other where this is equal."""
+    context = run.context_of(operator)
+    sources = run.sources_of(operator)
+    code = (sources,) if sources else (context.get("commit"), context.get("kernels_hash"))
+    return (run.hardware, context.get("driver_version"), context.get("torch_version"), *code)
+
+
+def _add(whole: Run, run: Run, operator: str) -> None:
+    contexts = {name: whole.context_of(name) for name in whole.operators}
+    known = contexts.get(operator, {})
+    later = run.context_of(operator) | {f"ceiling_{name}": str(v) for name, v in run.ceilings_of(operator).items()}
+    contexts[operator] = known | later
+    if "commit" in known and "commit" in later:
+        # The same sources may have been measured at several commits.
+        contexts[operator]["commit"] = ", ".join(dict.fromkeys([*known["commit"].split(", "), later["commit"]]))
+    whole.context, whole.operator_contexts = split_contexts(contexts)
+    whole.ceilings = _ceilings(whole.context)
+    for contest in run.operators[operator]:
+        whole.contests[contest.name] = _join(whole.contests.get(contest.name, contest), contest)
+
+
 def merge(runs: list[Run]) -> list[Run]:
-    """Joins the runs of one build and machine."""
-    merged: dict[tuple[str | None, ...], Run] = {}
+    """Joins the runs of one card or processor. An operator's times from another build go to a further run."""
+    merged: list[Run] = []
     for run in runs:
-        key = (run.hardware, *map(run.context.get, ("driver_version", "torch_version", "commit", "kernels_hash")))
-        whole = merged.setdefault(key, Run({}, {}, {}))
-        whole.context.update(run.context)
-        whole.ceilings.update(run.ceilings)
-        for name, contest in run.contests.items():
-            whole.contests[name] = _join(whole.contests.get(name, contest), contest)
-    return list(merged.values())
+        peers = [whole for whole in merged if (whole.on_gpu, whole.hardware) == (run.on_gpu, run.hardware)]
+        homes = {
+            operator: whole
+            for operator in run.operators
+            for whole in peers
+            if operator in whole.operators and _build(whole, operator) == _build(run, operator)
+        }
+        if others := run.operators.keys() - homes.keys():
+            home = next((whole for whole in peers if others.isdisjoint(whole.operators)), None)
+            if home is None:
+                merged.append(home := Run({}, {}, {}))
+            homes |= dict.fromkeys(others, home)
+        for operator in run.operators:
+            _add(homes[operator], run, operator)
+    return merged

@@ -2,12 +2,22 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from assay.report.gate import Change
-from assay.report.results import Run, Timing
+from assay.report.results import Contest, Run, Timing
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 DASH = "\N{EN DASH}"
+_FACTS = {
+    "driver_version": "Driver",
+    "cuda_version": "CUDA",
+    "cudnn_version": "cuDNN",
+    "torch_version": "PyTorch",
+    "assay_version": "Assay",
+    "commit": "Commit",
+    "date": "Date",
+}
 
 
 def figure(value: float) -> str:
@@ -56,32 +66,55 @@ def error(timing: Timing) -> str:
     return "exact" if measured == allowed == 0 else f"{measured:.1e} of {allowed:.1e}"
 
 
+def largest_error(timing: Timing) -> str:
+    return "0" if timing.counters["error"] == 0 else f"{timing.counters['error']:.1e}"
+
+
+def allowed_error(timing: Timing) -> str:
+    return "0" if timing.counters["error_allowed"] == 0 else f"{timing.counters['error_allowed']:.1e}"
+
+
+def problem(contest: Contest) -> str:
+    """The first input's shape, and the parameters that say more than that."""
+    others = " ".join(word for word in contest.parameters.split() if word != f"shape={contest.input_shape}")
+    return ", ".join(filter(None, (contest.input_shape.replace(",", TIMES), others)))
+
+
 def percent_change(change: Change) -> str:
     if change.old_milliseconds is None or change.new_milliseconds is None:
         return ""
     return f"{change.new_milliseconds / change.old_milliseconds - 1:+.1%} ± {change.uncertainty:.1%}"
 
 
+def _facts_of(context: dict[str, str]) -> dict[str, str]:
+    return {label: context[key][: 10 if key == "date" else None] for key, label in _FACTS.items() if key in context}
+
+
 def facts(run: Run) -> list[tuple[str, str]]:
-    labels = {
-        "driver_version": "Driver",
-        "cuda_version": "CUDA",
-        "cudnn_version": "cuDNN",
-        "torch_version": "PyTorch",
-        "assay_version": "Assay",
-        "commit": "Commit",
-    }
-    known = [(label, run.context[name]) for name, label in labels.items() if name in run.context]
-    return [("Card" if run.on_gpu else "Processor", run.hardware), *known, ("Date", run.context.get("date", "")[:10])]
+    """Those that hold for every operator."""
+    first, *others = [_facts_of(run.context_of(operator)) for operator in run.operators] or [_facts_of(run.context)]
+    shared = [(label, value) for label, value in first.items() if all(other.get(label) == value for other in others)]
+    return [("Card" if run.on_gpu else "Processor", run.hardware), *shared]
 
 
-def warnings(run: Run) -> list[str]:
-    found = (
-        [] if run.on_gpu else ["CPU-only run: the direct paths on small cases. These times say nothing about a GPU."]
-    )
-    contests = run.contests.values()
-    if run.on_gpu and not any(name.startswith("compiled") for contest in contests for name in contest.repetitions):
-        found.append("torch.compile is not among the baselines. It can be far faster where it fuses operators.")
+def origin(run: Run, operator: str) -> list[tuple[str, str]]:
+    """What the operator was measured on: its sources, commit and date, and whatever differs between operators."""
+    each = {name: _facts_of(run.context_of(name)) for name in run.operators}
+    differing = [label for label in _FACTS.values() if len({own.get(label) for own in each.values()}) > 1]
+    sources = run.sources_of(operator)
+    return [
+        ("Sources", sources[:12] if sources else "not recorded"),
+        *(
+            (label, each[operator].get(label, "not recorded"))
+            for label in dict.fromkeys(["Commit", "Date", *differing])
+        ),
+    ]
+
+
+def notes(contests: Iterable[Contest]) -> list[str]:
+    """What a reader must know about these rows."""
+    contests = list(contests)
+    found = []
     if names := [contest.name for contest in contests if contest.is_throttled]:
         found.append(f"Power or heat throttled the GPU during {', '.join(names)}.")
     if names := [contest.name for contest in contests if contest.is_shared]:
@@ -89,6 +122,17 @@ def warnings(run: Run) -> list[str]:
     for contest in contests:
         found += [f"{contest.name}/{name} has no time: {text}" for name, text in contest.failures.items()]
     return found
+
+
+def warnings(run: Run, shown: Iterable[Contest] | None = None) -> list[str]:
+    """On the run as a whole, and then on the rows that are `shown`: by default, all."""
+    found = (
+        [] if run.on_gpu else ["CPU-only run: the direct paths on small cases. These times say nothing about a GPU."]
+    )
+    contests = run.contests.values()
+    if run.on_gpu and not any(name.startswith("compiled") for contest in contests for name in contest.repetitions):
+        found.append("torch.compile is not among the baselines. It can be far faster where it fuses operators.")
+    return found + notes(contests if shown is None else shown)
 
 
 def markdown(text: object) -> str:
