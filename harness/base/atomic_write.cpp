@@ -1,9 +1,9 @@
 #include "assay/harness/base/atomic_write.hpp"
 
-#include <c10/util/ScopeExit.h>
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <memory>
 #include <random>
 
 #include "assay/kernels/common/error.hpp"
@@ -47,7 +47,7 @@ void write_atomically(const fs::path& path, std::span<const std::byte> contents)
       target.parent_path() / concat('.', target.filename().string(), '.', std::random_device()(), ".tmp");
   const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   check(file >= 0);
-  const auto clean_up = c10::make_scope_exit([&] {
+  const std::shared_ptr<void> clean_up(nullptr, [&](void* /*nothing*/) {
     close(file);
     unlink(draft.c_str());
   });

@@ -19,4 +19,9 @@ std::string name_of(Precision precision) { return kPrecisions.name(precision); }
 
 Precision parse_precision(std::string_view name) { return kPrecisions.parse(name); }
 
+extern "C" const char* assay_precision_names() {
+  static const std::string names = join(kAllPrecisions, " ", [](Precision precision) { return name_of(precision); });
+  return names.c_str();
+}
+
 }  // namespace assay

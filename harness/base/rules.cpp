@@ -4,8 +4,8 @@
 #include <iomanip>
 #include <limits>
 
-#include "assay/harness/base/names.hpp"
 #include "assay/harness/base/diagnosis.hpp"
+#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {
@@ -51,9 +51,13 @@ WorstSlice find_worst_slice(const Statistics& statistics) {
   return worst;
 }
 
-/// Sets the ratios, and returns the rule that the output breaks, or an empty string.
-std::string apply_noise_rules(const Statistics& statistics, const Subject& subject, const Rule& rule,
-                              Verdict& verdict) {
+void breach(Verdict& verdict, Breach rule, std::string reason) {
+  verdict.breach = rule;
+  verdict.reason = std::move(reason);
+}
+
+/// Sets the ratios, and the first rule that the output breaks.
+void apply_noise_rules(const Statistics& statistics, const Subject& subject, const Rule& rule, Verdict& verdict) {
   const double peak = quotient(statistics.largest_error, statistics.largest_noise);
   const WorstSlice slice = find_worst_slice(statistics);
   verdict.ratio = std::max(peak, slice.ratio);
@@ -61,23 +65,23 @@ std::string apply_noise_rules(const Statistics& statistics, const Subject& subje
   verdict.largest_allowed = kMargin * statistics.largest_noise;
   if (statistics.misplaced_nonfinite > 0) {
     verdict.ratio = std::numeric_limits<double>::infinity();
-    return concat("finite and non-finite values are mixed up in ", statistics.misplaced_nonfinite, " places");
-  }
-  if (peak > kMargin) {
-    return concat("the largest error is ", brief(peak), " times the largest noise (limit ", kMargin, ")");
-  }
-  if (slice.ratio > kMargin) {
+    breach(verdict, Breach::kNonFinite,
+           concat("finite and non-finite values are mixed up in ", statistics.misplaced_nonfinite, " places"));
+  } else if (peak > kMargin) {
+    breach(verdict, Breach::kLargestError,
+           concat("the largest error is ", brief(peak), " times the largest noise (limit ", kMargin, ")"));
+  } else if (slice.ratio > kMargin) {
     const std::string range =
         slice.first == slice.last ? concat("index ", slice.first) : concat("indices ", slice.first, " to ", slice.last);
-    return concat("the rms error is ", brief(slice.ratio), " times the rms noise (limit ", kMargin, ") at ", range,
-                  subject.position_of ? " of the samples" : concat(" of axis ", slice.axis));
+    breach(verdict, Breach::kSliceRms,
+           concat("the rms error is ", brief(slice.ratio), " times the rms noise (limit ", kMargin, ") at ", range,
+                  subject.position_of ? " of the samples" : concat(" of axis ", slice.axis)));
+  } else if (rule.precision > Precision::kFp32 && rule.signed_normal &&
+             statistics.total.compared >= kLeastPrecisionElements && verdict.rms_ratio > kPrecisionMargin) {
+    breach(verdict, Breach::kWholeRms,
+           concat("the rms error is ", brief(verdict.rms_ratio), " times the rms noise of ", name_of(rule.precision),
+                  " (limit ", kPrecisionMargin, ")"));
   }
-  if (rule.precision > Precision::kFp32 && rule.signed_normal && statistics.total.compared >= kLeastPrecisionElements &&
-      verdict.rms_ratio > kPrecisionMargin) {
-    return concat("the rms error is ", brief(verdict.rms_ratio), " times the rms noise of ", name_of(rule.precision),
-                  " (limit ", kPrecisionMargin, ")");
-  }
-  return "";
 }
 
 /// Why a pass would mean nothing, or an empty string.
@@ -101,30 +105,24 @@ std::string why_inconclusive(const Statistics& statistics) {
 
 }  // namespace
 
-SliceSums& SliceSums::operator+=(const SliceSums& other) {
-  error_squares += other.error_squares;
-  noise_squares += other.noise_squares;
-  compared += other.compared;
-  outliers += other.outliers;
-  return *this;
-}
-
 Verdict decide(const Statistics& statistics, const Subject& subject, const Rule& rule) {
   Verdict verdict{.output = subject.name, .largest_error = statistics.largest_error};
   const bool sampled = subject.position_of != nullptr;
   const std::optional<Tolerance> tolerance = subject.whole_numbers ? std::nullopt : rule.tolerance;
   const bool derived = !tolerance && !subject.exact;
   if (derived) {
-    verdict.reason = apply_noise_rules(statistics, subject, rule, verdict);
+    apply_noise_rules(statistics, subject, rule, verdict);
   } else {
     verdict.largest_allowed = statistics.largest_noise;
-    if (statistics.total.outliers > 0) {
-      verdict.reason = tolerance ? concat("values lie outside atol ", tolerance->atol, " and rtol ", tolerance->rtol)
-                                 : "values differ where they must be equal";
+    if (statistics.total.outliers > 0 && tolerance) {
+      breach(verdict, Breach::kTolerance,
+             concat("values lie outside atol ", tolerance->atol, " and rtol ", tolerance->rtol));
+    } else if (statistics.total.outliers > 0) {
+      breach(verdict, Breach::kEquality, "values differ where they must be equal");
     }
   }
 
-  if (!verdict.reason.empty()) {
+  if (verdict.breach != Breach::kNone) {
     verdict.grade = Grade::kFail;
     verdict.location = locate_errors(statistics, sampled);
     Element worst = statistics.worst;

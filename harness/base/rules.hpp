@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "assay/harness/base/names.hpp"
 #include "assay/harness/base/precision.hpp"
 #include "assay/harness/base/shape.hpp"
+#include "assay/kernels/common/host_device.hpp"
 
 namespace assay {
 
@@ -33,6 +35,36 @@ struct Rule {
 /// From best to worst.
 enum class Grade : uint8_t { kPass, kInconclusive, kFail };
 
+inline constexpr auto kGradeNames =
+    names_of<Grade>("grade", {{Grade::kPass, "pass"}, {Grade::kInconclusive, "inconclusive"}, {Grade::kFail, "fail"}});
+
+/// The rule that an output broke.
+enum class Breach : uint8_t {
+  kNone,
+  kOutputCount,
+  kUndefined,
+  kShape,
+  kType,
+  kNonFinite,     ///< Finite and non-finite values are mixed up.
+  kLargestError,  ///< Beyond kMargin times the largest noise.
+  kSliceRms,      ///< Beyond kMargin times the rms noise, in one slice.
+  kWholeRms,      ///< Beyond kPrecisionMargin times the rms noise.
+  kTolerance,
+  kEquality,
+};
+
+inline constexpr auto kBreachNames = names_of<Breach>("rule", {{Breach::kNone, "none"},
+                                                               {Breach::kOutputCount, "output count"},
+                                                               {Breach::kUndefined, "undefined"},
+                                                               {Breach::kShape, "shape"},
+                                                               {Breach::kType, "type"},
+                                                               {Breach::kNonFinite, "non-finite"},
+                                                               {Breach::kLargestError, "largest error"},
+                                                               {Breach::kSliceRms, "slice rms"},
+                                                               {Breach::kWholeRms, "whole rms"},
+                                                               {Breach::kTolerance, "tolerance"},
+                                                               {Breach::kEquality, "equality"}});
+
 struct Element {
   Shape index;
   double expected = 0;
@@ -54,6 +86,7 @@ struct Verdict {
   /// If values failed: the element furthest beyond what it is allowed, and where the errors sit.
   std::optional<Element> worst;
   std::string location;
+  Breach breach = Breach::kNone;
 
   /// A few lines for a person.
   [[nodiscard]] std::string describe() const;
@@ -66,7 +99,13 @@ struct SliceSums {
   double compared = 0;  ///< Elements that are finite on both sides.
   double outliers = 0;  ///< Elements beyond their own allowance.
 
-  SliceSums& operator+=(const SliceSums& other);
+  ASSAY_HOST_DEVICE SliceSums& operator+=(const SliceSums& other) {
+    error_squares += other.error_squares;
+    noise_squares += other.noise_squares;
+    compared += other.compared;
+    outliers += other.outliers;
+    return *this;
+  }
 };
 
 struct Statistics {

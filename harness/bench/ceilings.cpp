@@ -4,10 +4,10 @@
 #include <ATen/ops/mm.h>
 #include <c10/util/ScopeExit.h>
 
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/progress.hpp"
 #include "assay/harness/bench/tf32_scope.hpp"
 #include "assay/harness/bench/timer.hpp"
+#include "assay/harness/core/device.hpp"
 
 namespace assay {
 namespace {

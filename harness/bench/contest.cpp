@@ -3,11 +3,12 @@
 #include <c10/core/GradMode.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/bench/tf32_scope.hpp"
+#include "assay/harness/checks/pipeline.hpp"
+#include "assay/harness/core/device.hpp"
 #include "assay/harness/guards/rig.hpp"
 #include "assay/harness/inputs/generate.hpp"
-#include "assay/harness/bench/tf32_scope.hpp"
 #include "assay/harness/verdict/truth.hpp"
 
 namespace assay {
@@ -136,7 +137,11 @@ std::vector<Timing> run_contest(const Spec& spec, const Case& item, Precision pr
   for (size_t i = 0; i < running.size(); ++i) {
     running[i]->timing.seconds = std::move(seconds[i]);
     running[i]->timing.conditions = monitor.conditions();
-    running[i]->timing.verdicts = judge(running[i]->outputs, expected, {.precision = precision});
+    running[i]->timing.verdicts = run_pipeline({.expected_at = [&expected](Precision) { return expected; },
+                                                .launch = already_launched(running[i]->outputs),
+                                                .rule = {.precision = precision},
+                                                .diagnose = false})
+                                      .verdicts;
   }
   std::vector<Timing> timings;
   std::ranges::transform(entrants, std::back_inserter(timings), &Entrant::timing);

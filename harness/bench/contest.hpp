@@ -1,9 +1,9 @@
 // One case at one precision: candidates and baselines timed side by side, and their outputs verified.
 #pragma once
 
+#include "assay/harness/bench/timer.hpp"
 #include "assay/harness/core/gpu_monitor.hpp"
 #include "assay/harness/spec/spec.hpp"
-#include "assay/harness/bench/timer.hpp"
 #include "assay/harness/verdict/verdict.hpp"
 
 namespace assay {

@@ -4,8 +4,8 @@
 
 #include <chrono>
 
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/core/device.hpp"
 #include "assay/harness/core/stream_hold.hpp"
 #include "assay/kernels/common/error.hpp"
 

@@ -4,11 +4,10 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <unistd.h>
 
-#include "assay/harness/checks/assess.hpp"
-#include "assay/harness/golden/cases.hpp"
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/harness/verdict/truth.hpp"
@@ -105,57 +104,48 @@ class Checker {
   }
 
  private:
-  [[nodiscard]] Rule rule() const {
-    return {
-        .precision = check_.precision, .signed_normal = check_.family == kNormalFamily, .tolerance = check_.tolerance};
-  }
-
-  [[nodiscard]] GuardedRun launch(const Evidence& evidence) const {
-    const Trial trial{
-        .problem = problem_,
-        .candidate = spec_.candidate(check_.candidate),
-        .inputs = evidence.inputs,
-        .params = spec_.complete(check_.params),
-        .precision = check_.precision,
-        .layout = check_.layout,
-        .device = check_.device,
-    };
-    if (check_.guarding != Guarding::kGuarded) {
-      return check_.guarding == Guarding::kBare ? run_bare(trial) : run_unguarded(trial);
-    }
-    return run_guarded(trial, [&](const Tensors& outputs) {
-      return worst_grade(judge(outputs, evidence.expected, rule())) != Grade::kFail;
-    });
-  }
-
   [[nodiscard]] Outcome try_candidate(const Evidence& evidence) const {
     if (!check_.crash_to_save.empty()) {
-      return failed_and_saved(check_.crash_to_save);
+      return failed(check_.crash_to_save + save({}, check_.crash_to_save));
     }
-    require(spec_.candidate(check_.candidate).runs_on(check_.device), check_.candidate, " does not run on the ",
-            name_of(check_.device), " device");
-    GuardedRun run;
-    try {
-      run = launch(evidence);
-    } catch (const std::exception& error) {
-      return failed_and_saved("the launch failed: " + message_of(error));
-    }
-
-    const auto looser = [&](Precision precision) -> std::vector<Expected> {
+    const Candidate& candidate = spec_.candidate(check_.candidate);
+    require(candidate.runs_on(check_.device), check_.candidate, " does not run on the ", name_of(check_.device),
+            " device");
+    const auto expected_at = [&](Precision precision) -> std::vector<Expected> {
       const Family& family = spec_.family(check_.family);
+      if (precision == check_.precision) {
+        return evidence.expected;
+      }
       if (!spec_.why_excluded(family, precision, check_.params).empty()) {
         return {};
       }
       return compute_expected(problem_, evidence.inputs, precision, family.is_integral());
     };
-    Outcome outcome = assess(run, evidence.expected, rule(), check_.diagnose ? looser : ExpectedAt());
+    const Launcher launch = launch_here({.problem = problem_,
+                                         .candidate = candidate,
+                                         .inputs = evidence.inputs,
+                                         .params = spec_.complete(check_.params),
+                                         .precision = check_.precision,
+                                         .layout = check_.layout,
+                                         .device = check_.device},
+                                        check_.guarding);
+    Tensors outputs;
+    Outcome outcome = run_pipeline({
+        .expected_at = expected_at,
+        .launch =
+            [&](const Acceptor& acceptable) {
+              GuardedRun run = launch(acceptable);
+              outputs = run.outputs;
+              return run;
+            },
+        .rule = {check_.precision, check_.family == kNormalFamily, check_.tolerance},
+        .diagnose = check_.diagnose,
+    });
     if (outcome.status == Status::kFailed) {
-      outcome.report += save(run.outputs, outcome.report);
+      outcome.report += save(outputs, outcome.report);
     }
     return outcome;
   }
-
-  [[nodiscard]] Outcome failed_and_saved(const std::string& report) const { return failed(report + save({}, report)); }
 
   /// Saves the failure if that was asked for, and returns a line about it.
   [[nodiscard]] std::string save(const Tensors& outputs, const std::string& report) const {

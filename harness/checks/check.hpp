@@ -3,17 +3,10 @@
 
 #include <filesystem>
 
+#include "assay/harness/checks/pipeline.hpp"
 #include "assay/harness/golden/hdf5/limits.hpp"
-#include "assay/harness/guards/guards.hpp"
-#include "assay/harness/verdict/verdict.hpp"
 
 namespace assay {
-
-enum class Guarding : uint8_t {
-  kGuarded,    ///< See run_guarded.
-  kUnguarded,  ///< See run_unguarded.
-  kBare,       ///< See run_bare. Inputs and truth are made on the CPU.
-};
 
 /// Plain data, so that another process can run it.
 struct Check {
@@ -45,26 +38,6 @@ struct Check {
   [[nodiscard]] std::string variant_name() const;
   /// A shell command that runs this check alone.
   [[nodiscard]] std::string rerun_command() const;
-};
-
-enum class Status : uint8_t {
-  kPassed,
-  kFailed,
-  kInconclusive,
-  kSkipped,   ///< It needs a GPU, and there is none.
-  kExcluded,  ///< The spec says that the family cannot judge this problem.
-  kUnusable,  ///< Bad parameters or an unreadable file: not the candidate's fault.
-};
-
-struct Outcome {
-  Status status = Status::kPassed;
-  /// Unless it passed: the evidence or the reason.
-  std::string report;
-  std::string path;
-  double ratio = 0;
-  double rms_ratio = 0;
-  int64_t peak_gpu_bytes = 0;
-  std::vector<GuardResult> guards;
 };
 
 /// Runs in this process, which a crashing candidate takes down. Runner isolates it. Never throws.

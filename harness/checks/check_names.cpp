@@ -2,10 +2,10 @@
 #include <cstdlib>
 #include <iomanip>
 
-#include "assay/harness/checks/check.hpp"
-#include "assay/harness/golden/cases.hpp"
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/checks/check.hpp"
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/golden/cases.hpp"
 
 namespace assay {
 namespace {

@@ -3,7 +3,6 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/GradMode.h>
 
-#include "assay/harness/checks/assess.hpp"
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/verdict/truth.hpp"
 #include "assay/kernels/common/error.hpp"
@@ -42,19 +41,15 @@ Outcome examine_or_throw(const Reference& reference, const Candidate& candidate,
   const c10::NoGradGuard no_grad;
   const Problem problem = problem_of(reference, given, options);
   const Tensors inputs = copy_to(given, device);
-  const auto expected_at = [&](Precision precision) { return compute_expected(problem, inputs, precision); };
-  const std::vector<Expected> expected = expected_at(options.tolerance ? Precision::kExact : options.precision);
-  const Rule rule{options.precision, options.signed_normal, options.tolerance};
   const Trial trial{
-      .problem = problem, .candidate = candidate, .inputs = inputs, .precision = rule.precision, .device = device};
-  GuardedRun run;
-  try {
-    run = run_guarded(
-        trial, [&](const Tensors& outputs) { return worst_grade(judge(outputs, expected, rule)) != Grade::kFail; });
-  } catch (const std::exception& error) {
-    return {.status = Status::kFailed, .report = "the launch failed: " + message_of(error)};
-  }
-  return assess(run, expected, rule, expected_at);
+      .problem = problem, .candidate = candidate, .inputs = inputs, .precision = options.precision, .device = device};
+  // An explicit tolerance needs no noise, and the exact precision derives none.
+  const auto expected_at = [&](Precision precision) {
+    return compute_expected(problem, inputs, options.tolerance ? Precision::kExact : precision);
+  };
+  return run_pipeline({.expected_at = expected_at,
+                       .launch = launch_here(trial),
+                       .rule = {options.precision, options.signed_normal, options.tolerance}});
 }
 
 }  // namespace

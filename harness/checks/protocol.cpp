@@ -1,16 +1,13 @@
 #include "assay/harness/checks/protocol.hpp"
 
-#include <bit>
-#include <nlohmann/json.hpp>
+#include "assay/harness/checks/outcome_json.hpp"
 
 namespace assay {
 
 using nlohmann::json;
 
-// NOLINTBEGIN(misc-use-internal-linkage): found by argument-dependent lookup
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GuardResult, name, state, detail)
+// NOLINTNEXTLINE(misc-use-internal-linkage): found by argument-dependent lookup
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tolerance, atol, rtol)
-// NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 
@@ -73,18 +70,7 @@ Check decode_check(const std::string& line) {
 std::string encode(const Step& step) { return line_of({{"step", step.text}}); }
 
 std::string encode(const Finished& finished) {
-  const Outcome& outcome = finished.outcome;
-  return line_of({
-      {"status", outcome.status},
-      {"report", outcome.report},
-      {"path", outcome.path},
-      // As bits, since JSON has no infinity.
-      {"ratio", std::bit_cast<uint64_t>(outcome.ratio)},
-      {"rms_ratio", std::bit_cast<uint64_t>(outcome.rms_ratio)},
-      {"peak_gpu_bytes", outcome.peak_gpu_bytes},
-      {"guards", outcome.guards},
-      {"worker_spent", finished.worker_spent},
-  });
+  return line_of({{"outcome", finished.outcome}, {"worker_spent", finished.worker_spent}});
 }
 
 std::variant<Step, Finished> decode_reply(const std::string& line) {
@@ -92,19 +78,7 @@ std::variant<Step, Finished> decode_reply(const std::string& line) {
   if (message.contains("step")) {
     return Step{message.at("step")};
   }
-  return Finished{
-      .outcome =
-          {
-              .status = message.at("status"),
-              .report = message.at("report"),
-              .path = message.at("path"),
-              .ratio = std::bit_cast<double>(message.at("ratio").get<uint64_t>()),
-              .rms_ratio = std::bit_cast<double>(message.at("rms_ratio").get<uint64_t>()),
-              .peak_gpu_bytes = message.at("peak_gpu_bytes"),
-              .guards = message.at("guards"),
-          },
-      .worker_spent = message.at("worker_spent"),
-  };
+  return Finished{.outcome = message.at("outcome"), .worker_spent = message.at("worker_spent")};
 }
 
 }  // namespace assay

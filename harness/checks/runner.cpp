@@ -12,9 +12,9 @@
 #include <csignal>
 #include <cstring>
 
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/checks/protocol.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/base/progress.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay {

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/spec/registry.hpp"
 
 namespace assay {

@@ -1,8 +1,8 @@
 #include <iostream>
 
+#include "assay/harness/bench/benchmarks.hpp"
 #include "assay/harness/cli/options.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/bench/benchmarks.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay::cli {

@@ -1,11 +1,11 @@
 #include <iostream>
 
+#include "assay/harness/base/atomic_write.hpp"
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/checks/fuzz.hpp"
 #include "assay/harness/cli/options.hpp"
 #include "assay/harness/cli/tally.hpp"
 #include "assay/harness/core/device.hpp"
-#include "assay/harness/base/progress.hpp"
-#include "assay/harness/base/atomic_write.hpp"
 #include "assay/harness/golden/golden.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/kernels/common/error.hpp"

@@ -8,9 +8,9 @@
 #include <csignal>
 #include <iostream>
 
+#include "assay/harness/base/progress.hpp"
 #include "assay/harness/checks/runner.hpp"
 #include "assay/harness/cli/commands.hpp"
-#include "assay/harness/base/progress.hpp"
 #include "assay/harness/core/provenance.hpp"
 #include "assay/kernels/common/error.hpp"
 

@@ -1,7 +1,7 @@
 #include <iostream>
 
-#include "assay/harness/cli/options.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/cli/options.hpp"
 #include "assay/harness/golden/golden.hpp"
 #include "assay/harness/golden/hdf5_reader.hpp"
 

@@ -2,12 +2,12 @@
 #include <iostream>
 #include <limits>
 
-#include "assay/harness/golden/cases.hpp"
-#include "assay/harness/cli/options.hpp"
+#include "assay/harness/base/atomic_write.hpp"
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
 #include "assay/harness/base/table.hpp"
-#include "assay/harness/base/atomic_write.hpp"
+#include "assay/harness/cli/options.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/spec/registry.hpp"
 
 namespace assay::cli {

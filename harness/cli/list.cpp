@@ -1,8 +1,8 @@
 #include <iostream>
 
-#include "assay/harness/cli/options.hpp"
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/table.hpp"
+#include "assay/harness/cli/options.hpp"
 
 namespace assay::cli {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "assay/harness/golden/cases.hpp"
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/golden/cases.hpp"
 
 namespace assay::cli {
 

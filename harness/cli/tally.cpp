@@ -3,25 +3,17 @@
 #include <iomanip>
 #include <iostream>
 
-#include "assay/harness/cli/options.hpp"
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/cli/options.hpp"
+#include "assay/harness/core/device.hpp"
 
 namespace assay::cli {
 namespace {
 
-constexpr auto kStatuses = names_of<Status>("status", {
-                                                          {Status::kPassed, "passed"},
-                                                          {Status::kFailed, "failed"},
-                                                          {Status::kInconclusive, "inconclusive"},
-                                                          {Status::kSkipped, "skipped"},
-                                                          {Status::kExcluded, "excluded"},
-                                                          {Status::kUnusable, "unusable"},
-                                                      });
-
 std::string counts_of(const std::map<Status, int>& counts) {
-  return join(counts, ", ", [](const auto& entry) { return concat(entry.second, ' ', kStatuses.name(entry.first)); });
+  return join(counts, ", ",
+              [](const auto& entry) { return concat(entry.second, ' ', kStatusNames.name(entry.first)); });
 }
 
 std::string ratio_of(double ratio) { return concat("error/noise ", std::setprecision(3), ratio, " of ", kMargin); }
@@ -71,7 +63,7 @@ void Tally::add(const Check& check, const Outcome& outcome) {
     return;
   }
   clear_progress();
-  std::string status = kStatuses.name(outcome.status);
+  std::string status = kStatusNames.name(outcome.status);
   if (is_trouble) {
     std::ranges::transform(status, status.begin(), [](unsigned char letter) { return std::toupper(letter); });
   }

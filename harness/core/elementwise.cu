@@ -2,8 +2,8 @@
 #include <bit>
 #include <cmath>
 
-#include "assay/harness/core/elementwise.hpp"
 #include "assay/harness/base/random.hpp"
+#include "assay/harness/core/elementwise.hpp"
 #include "assay/kernels/common/for_each.cuh"
 
 namespace assay {

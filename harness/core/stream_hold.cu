@@ -1,6 +1,7 @@
+#include <cuda/ptx>
+
 #include "assay/harness/core/stream_hold.hpp"
 #include "assay/kernels/common/error.hpp"
-#include "assay/kernels/common/ptx.cuh"
 
 namespace assay {
 
@@ -13,9 +14,9 @@ struct StreamHold::Flags {
 namespace {
 
 __global__ void wait_for_release(StreamHold::Flags* flags, unsigned ticket, uint64_t nanoseconds) {
-  const uint64_t start = kernels::global_nanoseconds();
+  const uint64_t start = cuda::ptx::get_sreg_globaltimer();
   while (flags->released < ticket) {
-    if (kernels::global_nanoseconds() - start > nanoseconds) {
+    if (cuda::ptx::get_sreg_globaltimer() - start > nanoseconds) {
       flags->expired = ticket;
       return;
     }

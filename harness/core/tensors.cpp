@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "assay/harness/base/names.hpp"
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/core/elementwise.hpp"
-#include "assay/harness/base/names.hpp"
 
 namespace assay {
 namespace {

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <map>
 
-#include "assay/harness/golden/raw/golden_format.hpp"
 #include "assay/harness/golden/hdf5/limits.hpp"
+#include "assay/harness/golden/raw/golden_format.hpp"
 #include "assay/harness/spec/params.hpp"
 #include "assay/harness/verdict/verdict.hpp"
 

@@ -3,10 +3,10 @@
 #include <iostream>
 #include <map>
 
-#include "assay/harness/checks/fuzz.hpp"
-#include "assay/harness/golden/cases.hpp"
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/checks/fuzz.hpp"
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/spec/registry.hpp"
 
 namespace assay {

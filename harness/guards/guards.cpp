@@ -4,21 +4,30 @@
 
 #include <thread>
 
-#include "assay/harness/core/device.hpp"
+#include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/core/device.hpp"
 #include "assay/harness/core/stream_hold.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay {
 namespace {
 
-enum Guard : uint8_t { kPoison, kStrayWrites, kStrayReads, kInputs, kRepeats, kFreshValues, kStream, kGraph };
+using enum Guard;
+
+constexpr auto kGuards = names_of<Guard>("guard", {{kPoison, "poison"},
+                                                   {kStrayWrites, "stray writes"},
+                                                   {kStrayReads, "stray reads"},
+                                                   {kInputs, "inputs unchanged"},
+                                                   {kRepeats, "repeats"},
+                                                   {kFreshValues, "fresh values"},
+                                                   {kStream, "stream"},
+                                                   {kGraph, "graph"}});
 
 std::vector<GuardResult> all_guards(GuardState state, const std::string& detail) {
   std::vector<GuardResult> guards;
-  for (const char* name :
-       {"poison", "stray writes", "stray reads", "inputs unchanged", "repeats", "fresh values", "stream", "graph"}) {
-    guards.push_back({.name = name, .state = state, .detail = detail});
+  for (const auto& [guard, name] : kGuards.entries) {
+    guards.push_back({.name = std::string(name), .state = state, .detail = detail});
   }
   return guards;
 }
@@ -63,7 +72,9 @@ class Examination {
   }
 
  private:
-  [[nodiscard]] bool passed(Guard guard) const { return guards_[guard].state != GuardState::kFailed; }
+  [[nodiscard]] bool passed(Guard guard) const {
+    return guards_[static_cast<size_t>(guard)].state != GuardState::kFailed;
+  }
 
   [[nodiscard]] const char* why_no_stream_guard() const {
     if (!trial_.device.is_cuda()) {
@@ -84,8 +95,7 @@ class Examination {
 
   void mark(Guard guard, GuardState state, std::string detail) {
     if (passed(guard)) {
-      guards_[guard].state = state;
-      guards_[guard].detail = std::move(detail);
+      guards_[static_cast<size_t>(guard)] = {name_of(guard), state, std::move(detail)};
     }
   }
 
@@ -248,6 +258,8 @@ GuardedRun run_once(const Trial& trial, bool bare) {
 }
 
 }  // namespace
+
+std::string name_of(Guard guard) { return kGuards.name(guard); }
 
 GuardedRun run_guarded(const Trial& trial, const Acceptor& acceptable) {
   const WorkStreamScope scope = stream_for(trial);

@@ -5,6 +5,11 @@
 
 namespace assay {
 
+/// In the order of GuardedRun::guards.
+enum class Guard : uint8_t { kPoison, kStrayWrites, kStrayReads, kInputs, kRepeats, kFreshValues, kStream, kGraph };
+
+std::string name_of(Guard guard);
+
 enum class GuardState : uint8_t { kPassed, kFailed, kNotApplicable };
 
 struct GuardResult {

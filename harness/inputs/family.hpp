@@ -41,6 +41,9 @@ struct Family {
   /// Whether all inputs are small whole numbers.
   [[nodiscard]] bool is_integral() const { return activations && activations->draw == Draw::kIntegers; }
 
+  /// False if the precision's format cannot hold its values.
+  [[nodiscard]] bool fits(Precision precision) const { return precision != Precision::kFp16 || !needs_float32_range; }
+
   /// False if the problem lacks the axes or inputs that set this family apart.
   [[nodiscard]] bool applies_to(const Problem& problem) const;
 

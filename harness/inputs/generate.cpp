@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/random.hpp"
+#include "assay/harness/core/device.hpp"
 
 namespace assay {
 namespace {

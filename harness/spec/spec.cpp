@@ -39,8 +39,8 @@ Problem Spec::make_problem(const Params& params) const {
 }
 
 std::string Spec::why_excluded(const Family& family, Precision precision, const Params& params) const {
-  if (precision == Precision::kFp16 && family.needs_float32_range) {
-    return "its values lie outside the range of fp16";
+  if (!family.fits(precision)) {
+    return "its values lie outside the range of " + name_of(precision);
   }
   return exclusion ? exclusion(family, precision, complete(params)) : "";
 }

@@ -18,6 +18,7 @@ namespace {
 constexpr c10::DispatchKey kHookKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 thread_local Shaker* current_shaker = nullptr;
+thread_local bool widens_products = false;
 
 enum class Kind : uint8_t {
   kProduct,        ///< Arguments 0 and 1 are matrix operands.
@@ -51,6 +52,10 @@ const Kind* kind_of(const std::string& operator_name) {
   }();
   const auto found = kinds.find(operator_name);
   return found == kinds.end() ? nullptr : &found->second;
+}
+
+bool is_product(const Kind* kind) {
+  return kind != nullptr && (*kind == Kind::kProduct || *kind == Kind::kAddedProduct || *kind == Kind::kConvolution);
 }
 
 bool is_float64(const c10::IValue& value) {
@@ -137,7 +142,7 @@ void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, doub
       value = relative == 0 ? shaker.rounded(value.toTensor()) : shaker.shaken(value.toTensor(), relative, 0, format);
     }
   };
-  if (kind == Kind::kProduct || kind == Kind::kConvolution || kind == Kind::kAddedProduct) {
+  if (is_product(&kind)) {
     const int first = kind == Kind::kAddedProduct ? 1 : 0;
     shake(first, jitter, shaker.precision());
     shake(first + 1, 0, shaker.precision());
@@ -151,13 +156,40 @@ void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, doub
   }
 }
 
+/// Makes a product of float32 tensors in float64. Its one result is rounded, and written back if the call is in place.
+template <typename PassOn>
+void widen_product(const Arguments& arguments, torch::jit::Stack& stack, const PassOn& pass_on) {
+  const c10::impl::ExcludeDispatchKeyGuard inner_calls_as_they_are(kHookKey);
+  at::Tensor written;
+  bool has_widened = false;
+  for (size_t i = 0; i < arguments.schema.arguments().size(); ++i) {
+    c10::IValue& value = arguments.values[i];
+    if (value.isTensor() && value.toTensor().defined() && value.toTensor().scalar_type() == at::kFloat) {
+      if (arguments.schema.is_mutable({c10::SchemaArgType::input, i})) {
+        written = value.toTensor();
+      }
+      value = value.toTensor().to(at::kDouble);
+      has_widened = true;
+    }
+  }
+  pass_on();
+  if (has_widened) {
+    const at::Tensor result = stack.back().toTensor();
+    stack.back() = written.defined() ? written.resize_(result.sizes()).copy_(result) : result.to(at::kFloat);
+  }
+}
+
 void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const auto pass_on = [&] {
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kHookKey), stack);
   };
-  const Kind* kind = current_shaker != nullptr ? kind_of(op.operator_name().name) : nullptr;
+  const Kind* kind = current_shaker != nullptr || widens_products ? kind_of(op.operator_name().name) : nullptr;
   const Arguments arguments{op.schema(), stack->data() + stack->size() - op.schema().arguments().size()};
-  if (kind == nullptr || !is_float64(arguments.values[0])) {
+  if (current_shaker == nullptr && is_product(kind)) {
+    widen_product(arguments, *stack, pass_on);
+    return;
+  }
+  if (kind == nullptr || current_shaker == nullptr || !is_float64(arguments.values[0])) {
     pass_on();
     return;
   }
@@ -183,6 +215,13 @@ TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {  // NOLINT: LibTorch'
 }
 
 }  // namespace
+
+Tensors run_with_wide_products(const Reference& reference, const Tensors& inputs) {
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(widens_products, true)] { widens_products = outer; });
+  const c10::impl::IncludeDispatchKeyGuard hooked(kHookKey);
+  return reference(inputs);
+}
 
 Shaker::Shaker(Precision precision, uint64_t key)
     : precision_(precision), random_(key), rounding_scale_(1 + to_unit(random_.bits())) {}

@@ -12,6 +12,9 @@ namespace assay {
 /// Half the distance between neighbouring float32 numbers, relative to the lower end of their binade.
 inline constexpr double kFloat32Unit = 0x1p-24;
 
+/// Runs a float32 reference with its matrix products and convolutions made in float64, and then rounded.
+Tensors run_with_wide_products(const Reference& reference, const Tensors& inputs);
+
 /// The disturbances of one run.
 class Shaker {
  public:

@@ -1,13 +1,12 @@
 #include "assay/harness/verdict/truth.hpp"
 
-#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros_like.h>
-#include <c10/core/GradMode.h>
 
 #include <limits>
 
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/verdict/plain_arithmetic.hpp"
 #include "assay/harness/verdict/shake.hpp"
 #include "assay/kernels/common/error.hpp"
 
@@ -16,33 +15,8 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// Keeps LibTorch to its plain algorithms: no TF32, and no fused kernel that hides its products from the shaker.
-class PlainArithmetic {
- public:
-  PlainArithmetic() {
-    context_.setUserEnabledCuDNN(false);
-    context_.setUserEnabledMkldnn(false);
-    context_.setSDPUseFlash(false);
-  }
-  ~PlainArithmetic() {
-    context_.setUserEnabledCuDNN(cudnn_);
-    context_.setUserEnabledMkldnn(mkldnn_);
-    context_.setSDPUseFlash(flash_);
-  }
-  PlainArithmetic(const PlainArithmetic&) = delete;
-  PlainArithmetic& operator=(const PlainArithmetic&) = delete;
-
- private:
-  at::Context& context_ = at::globalContext();
-  bool cudnn_ = context_.userEnabledCuDNN();
-  bool mkldnn_ = context_.userEnabledMkldnn();
-  bool flash_ = context_.userEnabledFlashSDP();
-  at::NoTF32Guard no_tf32_;
-  c10::NoGradGuard no_grad_;
-};
-
 /// A run of samples along the batch axes. A problem that cannot be split is one piece that selects everything.
-struct Piece {
+struct Samples {
   int64_t first = 0;
   int64_t count = -1;
 
@@ -51,7 +25,7 @@ struct Piece {
   }
 };
 
-std::vector<Piece> split(const Problem& problem) {
+std::vector<Samples> split(const Problem& problem) {
   constexpr double kPieceBytes = 0x1p27;
   Problem shared;
   std::ranges::copy_if(problem.inputs, std::back_inserter(shared.inputs),
@@ -61,11 +35,11 @@ std::vector<Piece> split(const Problem& problem) {
   const double piece_bytes = std::max(kPieceBytes, shared.tensor_bytes());
   const auto has_batch = [](const Output& output) { return output.batch_axis != kNoAxis; };
   if (bytes <= piece_bytes || !std::ranges::all_of(problem.outputs, has_batch)) {
-    return {Piece{}};
+    return {Samples{}};
   }
   const int64_t batch = problem.outputs[0].shape[problem.outputs[0].batch_axis];
   const int64_t step = std::max<int64_t>(static_cast<int64_t>(static_cast<double>(batch) * piece_bytes / bytes), 1);
-  std::vector<Piece> pieces;
+  std::vector<Samples> pieces;
   for (int64_t first = 0; first < batch; first += step) {
     pieces.push_back({.first = first, .count = std::min(step, batch - first)});
   }
@@ -171,7 +145,7 @@ class NoiseEstimate {
   int runs_ = 0;
 };
 
-void store_truth(const Problem& problem, const Piece& piece, const Tensors& truth, std::vector<Expected>& expected) {
+void store_truth(const Problem& problem, const Samples& piece, const Tensors& truth, std::vector<Expected>& expected) {
   require(truth.size() == expected.size(), "the reference returns ", truth.size(),
           " outputs, but the problem declares ", expected.size());
   for (size_t i = 0; i < truth.size(); ++i) {
@@ -185,7 +159,7 @@ void store_truth(const Problem& problem, const Piece& piece, const Tensors& trut
   }
 }
 
-void store_noise(const Problem& problem, const Piece& piece, const Tensors& inputs, Precision precision,
+void store_noise(const Problem& problem, const Samples& piece, const Tensors& inputs, Precision precision,
                  std::vector<Expected>& expected) {
   const Tensors with_nan = run_with_nan_for_infinity(problem, inputs);
   std::vector<std::pair<size_t, NoiseEstimate>> estimates;
@@ -211,7 +185,7 @@ void store_noise(const Problem& problem, const Piece& piece, const Tensors& inpu
       estimate.add_shaken(shaken[i]);
     }
   }
-  const Tensors in_float32 = problem.reference(widened(inputs, at::kFloat));
+  const Tensors in_float32 = run_in_float32(problem.reference, widened(inputs, at::kFloat));
   for (const auto& [i, estimate] : estimates) {
     piece.of(expected[i].noise, problem.outputs[i].batch_axis).copy_(estimate.finish(in_float32[i]));
   }
@@ -242,7 +216,7 @@ std::vector<Expected> compute_expected(const Problem& given, const Tensors& inpu
     });
   }
 
-  for (const Piece& piece : split(problem)) {
+  for (const Samples& piece : split(problem)) {
     report_progress(concat("computing the truth, from sample ", piece.first, " on"));
     Tensors part;
     for (size_t i = 0; i < inputs.size(); ++i) {

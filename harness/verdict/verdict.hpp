@@ -1,8 +1,8 @@
 // The verdict: a pure function of actual values, truth and noise. See docs/verdict.md.
 #pragma once
 
-#include "assay/harness/core/tensors.hpp"
 #include "assay/harness/base/rules.hpp"
+#include "assay/harness/core/tensors.hpp"
 
 namespace assay {
 
@@ -23,10 +23,12 @@ struct Expected {
   [[nodiscard]] bool is_exact() const { return !noise.defined(); }
 };
 
-/// Compares on the truth's device, in pieces of bounded size.
-Verdict judge(const at::Tensor& actual, const Expected& expected, const Rule& rule);
+/// Compares in pieces of bounded size, on `device` or else on the truth's.
+Verdict judge(const at::Tensor& actual, const Expected& expected, const Rule& rule,
+              std::optional<at::Device> device = std::nullopt);
 
 /// One verdict for each output, or a single failure if their number is wrong.
-std::vector<Verdict> judge(const Tensors& actual, const std::vector<Expected>& expected, const Rule& rule);
+std::vector<Verdict> judge(const Tensors& actual, const std::vector<Expected>& expected, const Rule& rule,
+                           std::optional<at::Device> device = std::nullopt);
 
 }  // namespace assay

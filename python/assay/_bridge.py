@@ -25,7 +25,7 @@ def lend(function: Callable[..., Any]) -> int:
 
 @contextmanager
 def lent(*functions: Callable[..., Any]) -> Iterator[list[int]]:
-    """Each function takes tensors as its arguments, and returns a list of tensors or None."""
+    """A function takes tensors and returns a list of them or None, or takes text and returns text and such a list."""
     handles = [lend(function) for function in functions]
     try:
         yield handles
@@ -38,6 +38,11 @@ def _call(handle: int, arguments: Tensors) -> Tensors:
     return list(_lent[handle](*arguments) or [])
 
 
+def _ask(handle: int, question: str) -> tuple[str, list[torch.Tensor | None]]:
+    text, tensors = _lent[handle](question)
+    return text, list(tensors)
+
+
 def _prepare(handle: int, params: str, inputs: Tensors) -> int:
     return lend(_lent[handle](dict(word.split("=", 1) for word in params.split()), inputs))
 
@@ -48,5 +53,6 @@ def _release(handle: int) -> None:
 
 _library = torch.library.Library("assay_harness", "IMPL")
 _library.impl("call", _call, "CompositeImplicitAutograd")
+_library.impl("ask", _ask, "CompositeImplicitAutograd")
 _library.impl("prepare", _prepare, "CompositeImplicitAutograd")
 _library.impl("release", _release, "CompositeImplicitAutograd")

@@ -4,12 +4,12 @@
 
 #include <iostream>
 
-#include "assay/harness/cli/cli.hpp"
-#include "assay/harness/core/gpu_monitor.hpp"
-#include "assay/harness/spec/registry.hpp"
 #include "assay/harness/bench/estimates.hpp"
 #include "assay/harness/bench/graphed.hpp"
 #include "assay/harness/bench/timer.hpp"
+#include "assay/harness/cli/cli.hpp"
+#include "assay/harness/core/gpu_monitor.hpp"
+#include "assay/harness/spec/registry.hpp"
 #include "assay/python/bridge/callback.hpp"
 
 namespace assay::bridge {

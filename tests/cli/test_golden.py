@@ -203,3 +203,16 @@ def test_two_writers_and_a_kill_never_damage_a_golden(tmp_path):
     writer.kill()
     writer.wait()
     assert "checksums verified" in assay("golden", "show", path)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variable", ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"])
+def test_no_variable_widens_the_noise(gpu, tmp_path, variable):
+    def noise(**variables):
+        assay("golden", "export", "triangle_attention/headline", "--device", "cuda", "-o", path, env=variables)
+        with h5py.File(path) as file:
+            [output] = file["outputs"].values()
+            return output["noise/fp32"][()].mean()
+
+    path = tmp_path / "case.h5"
+    assert 0.7 < noise(**{variable: "1"}) / noise() < 1.01

@@ -4,8 +4,8 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 
-#include "assay/harness/checks/selection.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/checks/selection.hpp"
 #include "assay/tests/support.hpp"
 
 namespace assay {

@@ -1,12 +1,14 @@
 // The comparator alone, on truth and noise that are made up.
 #include "assay/harness/verdict/verdict.hpp"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
 
 #include <cmath>
 
+#include "assay/harness/verdict/gather.hpp"
 #include "assay/tests/support.hpp"
 
 namespace assay {
@@ -159,6 +161,25 @@ TEST_P(Judge, AnExplicitToleranceReplacesTheNoise) {
   EXPECT_EQ(judge(truth_of(expected) + 0.25, expected, rule).grade, Grade::kPass);
   EXPECT_EQ(judge(truth_of(expected) + 0.26, expected, rule).grade, Grade::kFail);
   EXPECT_EQ(judge(truth_of(expected) * NAN, expected, rule).grade, Grade::kFail);
+}
+
+TEST_P(Judge, StatisticsAreThoseOfPlainSumsAlongEveryAxis) {
+  for (const Shape& shape : {Shape{7}, Shape{1, 700, 1}, Shape{3, 2, 5, 4, 9}, Shape{2, 1100, 2000}, Shape{70000, 3}}) {
+    const Expected expected = ones(shape);
+    const at::Tensor error = at::arange(element_count(shape), expected.truth.options()).sin().view(shape) * 33 * kNoise;
+    const at::Tensor outliers = error.abs().gt(32 * kNoise);
+    const Statistics statistics = gather_statistics(expected.truth + error, expected, {});
+    EXPECT_EQ(statistics.total.outliers, outliers.sum().item<double>());
+    EXPECT_EQ(statistics.first_outlier,
+              outliers.any().item<bool>() ? outliers.to(at::kByte).argmax().item<int64_t>() : -1);
+    EXPECT_NEAR(statistics.largest_error, error.abs().max().item<double>(), 1e-15);
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      const at::Tensor squares = error.square().movedim(axis, 0).reshape({shape[axis], -1}).sum(1).cpu();
+      std::vector<double> gathered;
+      std::ranges::transform(statistics.slices[axis], std::back_inserter(gathered), &SliceSums::error_squares);
+      EXPECT_TRUE(at::tensor(gathered).allclose(squares, 1e-9, 1e-18)) << format_shape(shape) << ", axis " << axis;
+    }
+  }
 }
 
 TEST_P(Judge, SamplesReportTheirPlaceInTheWholeOutput) {

@@ -5,9 +5,10 @@
 
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/random.hpp"
-#include "assay/harness/golden/raw/golden_format.hpp"
+#include "assay/harness/base/tally.hpp"
 #include "assay/harness/golden/hdf5/hdf5_file.hpp"
-#include "assay/harness/golden/raw/tally.hpp"
+#include "assay/harness/golden/raw/elements.hpp"
+#include "assay/harness/golden/raw/golden_format.hpp"
 
 namespace assay {
 namespace {
@@ -124,18 +125,39 @@ Verdict GoldenFile::judge_bytes(const std::string& name, const void* values, siz
   }
 
   const std::vector<std::byte> output = fetch(values, count * type.bytes);
-  ElementTally tally(sampled ? Shape{held} : shape);
-  for (int64_t i = 0; i < held; ++i) {
+  const auto actual_at = [&](int64_t i) {
     if (position_of(i) < 0 || std::cmp_greater_equal(position_of(i), count)) {
       file.fail("the file is damaged: a sample lies outside " + group);
     }
-    const Wide actual = type.read(&output[position_of(i) * type.bytes]);
-    if (subject.exact) {
-      tally.add_exact(actual, truth[i], are_equal(actual, truth[i], type, rule.precision));
-    } else {
-      tally.add_within_noise(static_cast<double>(actual), static_cast<double>(truth[i]), static_cast<double>(noise[i]),
-                             lenient.size() > 0 && lenient[i] != 0);
+    return type.read(&output[position_of(i) * type.bytes]);
+  };
+  const Shape compared = sampled || shape.empty() ? Shape{held} : shape;
+  StatisticsTally tally(compared);
+  // One run along the last axis at a time, so that the values in double precision take little memory.
+  Shape run_shape(compared.size(), 1);
+  const int64_t length = run_shape.back() = compared.back();
+  std::vector<double> actual_run(length);
+  std::vector<double> truth_run(length);
+  std::vector<double> noise_run(length);
+  std::vector<uint8_t> lenient_run(length);
+  std::vector<uint8_t> equal_run(length);
+  const Comparands comparands{.bound = subject.exact ? Bound::kEquality : Bound::kNoise,
+                              .actual = actual_run.data(),
+                              .truth = truth_run.data(),
+                              .noise = noise_run.data(),
+                              .may_be_nonfinite = lenient_run.data(),
+                              .equal = equal_run.data()};
+  for (int64_t first = 0; first < held; first += length) {
+    for (int64_t i = 0; i < length; ++i) {
+      const Wide actual = actual_at(first + i);
+      actual_run[i] = static_cast<double>(actual);
+      truth_run[i] = static_cast<double>(truth[first + i]);
+      noise_run[i] = static_cast<double>(noise[first + i]);
+      lenient_run[i] = lenient.size() > 0 && lenient[first + i] != 0 ? 1 : 0;
+      equal_run[i] = subject.exact && are_equal(actual, truth[first + i], type, rule.precision) ? 1 : 0;
     }
+    const Box box(unravel(first, compared), run_shape);
+    tally.add(box, sum_box(box, comparands));
   }
   return decide(tally.statistics(), subject, rule);
 }

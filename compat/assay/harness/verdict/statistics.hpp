@@ -1,0 +1,3 @@
+#pragma once
+
+#include "assay/harness/verdict/gather.hpp"

@@ -1,0 +1,44 @@
+#include "assay/python/bridge/description.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "assay/harness/base/names.hpp"
+
+namespace assay::bridge {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr auto kRoles = names_of<Role>("role", {{Role::kActivation, "activation"},
+                                                {Role::kState, "state"},
+                                                {Role::kWeight, "weight"},
+                                                {Role::kBias, "bias"},
+                                                {Role::kGain, "gain"},
+                                                {Role::kMask, "mask"},
+                                                {Role::kFixed, "fixed"}});
+
+}  // namespace
+
+Problem parse_problem(const std::string& text) {
+  const Json json = Json::parse(text);
+  Problem problem{.scratch_elements = json.at("scratch_elements")};
+  for (const Json& input : json.at("inputs")) {
+    problem.inputs.push_back({
+        .name = input.at("name"),
+        .shape = input.at("shape"),
+        .role = kRoles.parse(input.at("role").get<std::string>()),
+        .dtype = parse_dtype(input.at("dtype").get<std::string>()),
+        .stock = Distribution::normal(0, input.at("size")),
+        .batch_axis = input.at("batch_axis"),
+        .input_channel_axis = input.at("input_channel_axis"),
+        .output_channel_axis = input.at("output_channel_axis"),
+    });
+  }
+  for (const Json& output : json.at("outputs")) {
+    problem.outputs.push_back({output.at("name"), output.at("shape"),
+                               parse_dtype(output.at("dtype").get<std::string>()), output.at("batch_axis")});
+  }
+  return problem;
+}
+
+}  // namespace assay::bridge
