@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from conftest import run
+from warm_judge import run_judge
 
 PROBLEMS = Path(__file__).parent / "problems"
 IMPORTS = "import torch\nfrom torch import nn\nfrom torch.nn import functional as F\n"
@@ -14,8 +14,8 @@ def written(folder, code, name="submission.py"):
 
 def judge(folder, problem, code, *options, exit_code=None, device="cpu", **settings):
     arguments = (PROBLEMS / f"{problem}.py", written(folder, code), "--json", "--device", device, *options)
-    finished = run("assay-judge", *arguments, code=exit_code, **settings)
-    assert finished.returncode in (0, 1), finished.stderr
+    finished = run_judge(*arguments, **settings)
+    assert finished.returncode in ((0, 1) if exit_code is None else (exit_code,)), finished.stdout + finished.stderr
     result = json.loads(finished.stdout)
     assert result["passed"] == (finished.returncode == 0)
     return result

@@ -9,11 +9,11 @@ import torch
 from judging import PROBLEMS, judge, written
 from submissions import forward
 
+from assay.checking.survey import survey_problem
+from assay.judge.formats.problem import Problem
 from assay.judge.job import Options, read_source
-from assay.judge.modules import Problem
-from assay.judge.process import WorkerProcess
-from assay.judge.session import Session
-from assay.judge.survey import survey_problem
+from assay.judge.pipeline import Session
+from assay.judge.worker.process import WorkerProcess
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_librarys_buffer_for_the_backward_pass_is_no_intermediate(device):
 
 def test_room_on_the_card_is_asked_for_in_bytes(monkeypatch):
     asked = []
-    monkeypatch.setattr("assay.judge.survey.waiting_place", lambda device, size: asked.append(size) or device)
+    monkeypatch.setattr("assay.checking.survey.waiting_place", lambda device, size: asked.append(size) or device)
     survey = survey_problem(Problem(read_source(PROBLEMS / "softmax.py"), 0), torch.device("cpu"), training=True)
     # The input, the output, and the largest intermediate, which is the output again.
     assert asked == [3 * survey.stock[0].nbytes]

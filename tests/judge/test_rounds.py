@@ -4,7 +4,7 @@ import pytest
 import torch
 from judging import IMPORTS, judge
 
-from assay.judge.structure import structure_of
+from assay.checking.structure import structure_of
 
 # Results that stay the same when all inputs are permuted alike.
 LOSSES = {

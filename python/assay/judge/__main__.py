@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from assay.judge.job import PRECISIONS, BadCall, Options, read_source
-from assay.judge.process import WorkerProcess
+from assay.judge.worker.process import WorkerProcess
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -64,15 +64,15 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
     problem, submission = read_source(arguments.target), read_source(arguments.submission)
+    # Not at the top: a usage error and a batch need no PyTorch.
+    from assay.judge.pipeline import Session
+
+    worker = WorkerProcess(options.timeout, fork=True)
     # What the problem prints must not end up in the result.
     output = os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    # Started first, so that both processes import PyTorch at the same time.
-    worker = WorkerProcess(options.timeout)
     session = None
     try:
-        from assay.judge.session import Session
-
         session = Session(problem, submission, options, worker)
         result = session.judge()
     finally:

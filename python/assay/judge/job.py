@@ -4,12 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-# From the strictest to the loosest.
-PRECISIONS = ["exact", "fp32", "tf32", "fp16", "bf16"]
-
-
-class BadCall(Exception):
-    """The problem or the call is at fault, not the submission: exit code 2."""
+from assay.checking.errors import BadCall as BadCall
+from assay.checking.precisions import PRECISIONS as PRECISIONS
 
 
 @dataclass(frozen=True)

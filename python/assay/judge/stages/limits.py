@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from assay.judge.examiner import Examiner
-from assay.judge.families import NORMAL, STOCK
-from assay.judge.process import OutOfMemory
+from assay.checking.errors import NoRoom
+from assay.checking.families import NORMAL, STOCK
+from assay.checking.survey import may_resize, with_batch
 from assay.judge.result import Halt
-from assay.judge.survey import may_resize, with_batch
-from assay.judge.trials import LARGE_BYTES
-from assay.judge.truth import NoRoom
+from assay.judge.stages.examiner import Examiner
+from assay.judge.stages.trials import LARGE_BYTES
+from assay.judge.worker.process import OutOfMemory
 
 # Returns the evidence of a limit, or an empty string.
 Probe = Callable[[Examiner], str]

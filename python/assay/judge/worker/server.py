@@ -1,5 +1,6 @@
 """The submission's process, which never sees the truth. process.py is the other end."""
 
+import faulthandler
 import json
 import os
 import re
@@ -17,15 +18,19 @@ import torch
 from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
-from assay.judge import creation, race
-from assay.judge.extensions import Builder, CompileError
+from assay.checking.memory import CPU, release_cache, waiting_place
+from assay.checking.running import Protocol, Runner
+from assay.checking.structure import Structure
+from assay.checking.switches import Switches, current_switches, set_switches
+from assay.judge.formats.problem import Problem, execute
 from assay.judge.job import BadCall, Source
-from assay.judge.launches import launches_own_kernel
-from assay.judge.memory import CPU, hand_over, release_cache, waiting_place
-from assay.judge.modules import Problem, Protocol, Runner, Switches, current_switches, execute, set_switches
-from assay.judge.process import Message
+from assay.judge.parameters import creation
 from assay.judge.result import CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, Halt
-from assay.judge.structure import Structure
+from assay.judge.worker import race
+from assay.judge.worker.extensions import Builder, CompileError
+from assay.judge.worker.launches import launches_own_kernel
+from assay.judge.worker.process import Message
+from assay.judge.worker.transfer import hand_over
 
 # How PyTorch, Triton and submissions themselves say that they want a GPU.
 WANTS_GPU = re.compile(
@@ -130,7 +135,7 @@ class Worker:
         track = race.Track(
             stock, structures, [t.clone() for t in stock], partial(self._announce, "a timed call of forward")
         )
-        module = creation.build(partial(self._problem.construct, self._problem.names["Model"]), self._reference_pins)
+        module = creation.build(self._problem.reference, self._reference_pins)
         own_switches = current_switches()
         reference = race.Contestant(Runner(module, self._protocol), self._switches, track, keeps_outputs=False)
         submission = race.Contestant(self._runner, own_switches, track, keeps_outputs=True)
@@ -173,7 +178,8 @@ class Worker:
             self._send(**reply)
 
 
-if __name__ == "__main__":
+def serve(descriptor: int) -> None:
+    faulthandler.enable()
     warnings.simplefilter("ignore")
-    os.set_inheritable(int(sys.argv[1]), False)
-    Worker(Connection(int(sys.argv[1]))).serve()
+    os.set_inheritable(descriptor, False)
+    Worker(Connection(descriptor)).serve()

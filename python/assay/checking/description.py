@@ -1,4 +1,4 @@
-"""A problem as the C++ harness wants it described. python/bridge/checking.cpp reads this."""
+"""A problem as the C++ harness wants it described. python/bridge/description.cpp reads this."""
 
 import json
 from dataclasses import asdict, dataclass

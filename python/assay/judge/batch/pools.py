@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
+from assay.judge.formats.runs import ERROR, Job, Judgement
 from assay.judge.job import BadCall, Options
-from assay.judge.keeper import kept
 from assay.judge.result import DOES_NOT_COMPILE
-from assay.judge.runs import ERROR, Job, Judgement
+from assay.judge.worker.keeper import kept
 
 # nvcc and g++ side by side on PyTorch's headers.
 BYTES_A_COMPILATION = 5e9

@@ -1,5 +1,6 @@
 """What running the reference on its stock inputs reveals about a problem."""
 
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,14 +11,25 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from assay._bridge import Tensors
-from assay.judge.job import BadCall
-from assay.judge.memory import waiting_place
-from assay.judge.modules import Problem, Protocol, Runner, split_arguments
-from assay.judge.structure import Structure, structure_of
-from assay.judge.watching import Watcher
+from assay.checking.description import Described, describe
+from assay.checking.errors import BadCall
+from assay.checking.memory import waiting_place
+from assay.checking.running import Protocol, Runner, split_arguments
+from assay.checking.structure import Structure, structure_of
+from assay.checking.watching import Watcher
 
 # For each tensor, the axis that holds the batch, if one does.
 Axes = list[int | None]
+
+
+class Subject(typing.Protocol):
+    """What is surveyed. Each call of a method gives the same values again."""
+
+    seed: int
+
+    def inputs(self) -> list[Any]: ...
+
+    def reference(self) -> torch.nn.Module: ...
 
 
 def _intermediates(name: str, arguments: Any, results: Any) -> Tensors:
@@ -82,6 +94,13 @@ class Survey:
         return next(
             (t.shape[axis] for t, axis in zip(self.stock, self.batch_axes, strict=True) if axis is not None), None
         )
+
+    def describe_inputs(self, tensors: Tensors) -> list[Described]:
+        """Of the stock inputs, or of others in their place."""
+        facts = zip(tensors, self.structures, self.batch_axes, strict=True)
+        return [
+            describe(f"input {i}", tensor, structure.role, axis) for i, (tensor, structure, axis) in enumerate(facts)
+        ]
 
 
 def with_batch(tensors: Tensors, axes: Axes, batch: int) -> Tensors:
@@ -162,12 +181,12 @@ def _find_batch(survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tens
         return
 
 
-def survey_problem(problem: Problem, device: torch.device, training: bool) -> Survey:
+def survey_problem(problem: Subject, device: torch.device, training: bool) -> Survey:
     arguments, stock = split_arguments(problem.inputs())
     if not stock:
         raise BadCall("get_inputs() gives no tensor")
     protocol = Protocol(arguments, device, problem.seed, training)
-    restoring = Runner(problem.construct(problem.names["Model"]), replace(protocol, stateful=True))
+    restoring = Runner(problem.reference(), replace(protocol, stateful=True))
 
     def copies(tensors: Tensors) -> Tensors:
         return [tensor.to(device, copy=True) for tensor in tensors]

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
-from assay.judge.modules import Runner, Switches, set_switches
-from assay.judge.structure import Structure, inputs_for_round
+from assay.checking.running import Runner
+from assay.checking.structure import Structure, inputs_for_round
+from assay.checking.switches import Switches, set_switches
 
 
 @dataclass

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import torch
 
 from assay._bridge import Tensors, harness
-from assay.judge import creation
-from assay.judge.creation import Pins
-from assay.judge.job import PRECISIONS
-from assay.judge.memory import hand_over
-from assay.judge.modules import Problem
-from assay.judge.process import Message, OutOfMemory, WorkerProcess
+from assay.checking.errors import NoRoom
+from assay.checking.pipeline import Outcome
+from assay.checking.precisions import PRECISIONS
+from assay.checking.survey import Survey
+from assay.checking.truth import Truth
+from assay.judge.formats.problem import Problem
+from assay.judge.parameters import creation
+from assay.judge.parameters.creation import Pins
 from assay.judge.result import CRASHED, Halt
-from assay.judge.survey import Survey
-from assay.judge.truth import Grade, NoRoom, Truth, Verdict
+from assay.judge.worker.process import Message, OutOfMemory, WorkerProcess
+from assay.judge.worker.transfer import hand_over
 
 # From here on, the judge's own copies may be what fills the memory.
 LARGE_BYTES = 2**28
@@ -31,6 +32,26 @@ class Finding:
     # The strictest precision that every output met.
     precision: str = PRECISIONS[0]
     guards: dict[str, str] = field(default_factory=dict)
+    damages_memory: bool = False
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Finding":
+        if outcome.status == "excluded":
+            return cls(skipped=outcome.report)
+        finding = cls(guards=outcome.failed_guards, damages_memory=outcome.damages_memory)
+        if outcome.wrong_outputs:
+            lines = [verdict.description for verdict in outcome.wrong_outputs]
+            if outcome.precision_met:
+                lines.append(f"on these inputs the result would have met {outcome.precision_met}")
+            finding.faults.append("\n".join(lines))
+        elif outcome.precision_met:
+            finding.precision = outcome.precision_met
+        if outcome.failures_vary and not finding.guards:
+            finding.faults.append("repeats on the same inputs differ: a race, or memory that it never wrote")
+        finding.faults += [f"guard '{name}': {detail}" for name, detail in finding.guards.items()]
+        if outcome.status == "inconclusive":
+            finding.skipped = "too ill-conditioned for a pass to mean anything"
+        return finding
 
     @property
     def passed(self) -> bool:
@@ -48,7 +69,7 @@ class Trial:
 class Trials:
     def __init__(self, problem: Problem, survey: Survey, worker: WorkerProcess, precision: str) -> None:
         self.survey, self.worker, self.precision = survey, worker, precision
-        self._construct = partial(problem.construct, problem.names["Model"])
+        self._construct = problem.reference
         self._guarded = True
         # The strictest precision that the submission has met so far.
         self.precision_met = PRECISIONS[0]
@@ -69,20 +90,6 @@ class Trials:
         path.unlink()
         return outputs
 
-    def grade(self, truth: Truth, outputs: Tensors, finding: Finding) -> Verdict:
-        """Loosens the finding's precision until the outputs meet it, or it is the one required."""
-        while (
-            verdict := truth.judge(outputs, finding.precision)
-        ).grade == Grade.FAIL and finding.precision != self.precision:
-            finding.precision = PRECISIONS[PRECISIONS.index(finding.precision) + 1]
-        return verdict
-
-    def describe_fault(self, truth: Truth, outputs: Tensors, verdict: Verdict) -> str:
-        for precision in PRECISIONS[PRECISIONS.index(self.precision) + 1 :]:
-            if "worst element" in verdict.evidence and truth.judge(outputs, precision).grade == Grade.PASS:
-                return f"{verdict.evidence}\non these inputs the result would have met {precision}"
-        return verdict.evidence
-
     def _launch(self, answer: Callable[[Message], bool], on_default_stream: bool) -> Message:
         try:
             return self.worker.ask(
@@ -102,28 +109,9 @@ class Trials:
         return self._launch(answer, on_default_stream)
 
     def run(self, trial: Trial, truth: Truth, on_default_stream: bool = True) -> Finding:
-        finding = Finding(precision=self.precision_met)
-        truth.expected(finding.precision)
-        verdicts: list[Verdict] = []
+        def launch(is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
+            self.prepare(trial)
+            reply = self._launch(lambda question: is_acceptable(self.receive(question["outputs"])), on_default_stream)
+            return self.receive(reply["outputs"]), reply["guards"]
 
-        def is_acceptable(message: Message) -> bool:
-            outputs = self.receive(message["outputs"])
-            verdicts.append(verdict := self.grade(truth, outputs, finding))
-            if verdict.grade == Grade.FAIL and not finding.faults:
-                finding.faults.append(self.describe_fault(truth, outputs, verdict))
-            return verdict.grade != Grade.FAIL
-
-        self.prepare(trial)
-        reply = self._launch(is_acceptable, on_default_stream)
-        is_acceptable(reply)
-        finding.guards = reply["guards"]
-        if finding.faults and len({verdict.evidence for verdict in verdicts}) > 1 and not finding.guards:
-            finding.faults.append("repeats on the same inputs differ: a race, or memory that it never wrote")
-        finding.faults += [f"guard '{name}': {detail}" for name, detail in finding.guards.items()]
-
-        if finding.faults and not finding.guards.keys() & {"stray writes", "inputs unchanged"}:
-            if truth.judge(truth.stock_outputs, self.precision).grade == Grade.FAIL:
-                return Finding(skipped=f"PyTorch's own result misses {self.precision}")
-        elif verdicts[-1].grade == Grade.INCONCLUSIVE:
-            finding.skipped = "too ill-conditioned for a pass to mean anything"
-        return finding
+        return Finding.of(truth.check(launch, self.precision, self.precision_met))

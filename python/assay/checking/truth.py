@@ -1,42 +1,26 @@
-"""The harness's truth, noise and verdict for the reference at one set of inputs and parameters."""
+"""The harness's truth, noise and outcome for the reference at one set of inputs and parameters."""
 
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import replace
 
 import psutil
 import torch
 from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
-from assay.judge.description import as_text, describe
-from assay.judge.memory import CPU, release_cache
-from assay.judge.modules import Runner, held_tensors, seed_everything
-from assay.judge.survey import Survey
-from assay.judge.widening import computing_in
+from assay.checking.description import as_text, describe
+from assay.checking.errors import NoRoom
+from assay.checking.memory import CPU, release_cache
+from assay.checking.pipeline import Launch, Outcome, Request, run_pipeline
+from assay.checking.running import Runner, held_tensors, seed_everything
+from assay.checking.survey import Survey
+from assay.checking.widening import computing_in
 
 # Host memory for each byte of inputs and outputs: with the truth in pieces, and in one piece.
 HOST_BYTES_IN_PIECES = 6
 HOST_BYTES_WHOLE = 14
 # For each element of a parameter or buffer: a copy from the card, and two in float64 for every piece.
 HOST_BYTES_A_WEIGHT = 20
-
-
-class Grade(IntEnum):
-    PASS = 0
-    INCONCLUSIVE = 1
-    FAIL = 2
-
-
-@dataclass(frozen=True)
-class Verdict:
-    grade: Grade
-    # Of error to noise.
-    ratio: float
-    evidence: str
-
-
-class NoRoom(Exception):
-    """The judge itself lacks memory."""
+COMPARISON_BYTES = 2**31
 
 
 class Truth:
@@ -56,12 +40,7 @@ class Truth:
 
     def _describe(self) -> str:
         survey = self._survey
-        inputs = [
-            describe(f"input {i}", tensor, structure.role, axis)
-            for i, (tensor, structure, axis) in enumerate(
-                zip(self._inputs, survey.structures, survey.batch_axes, strict=True)
-            )
-        ]
+        inputs = survey.describe_inputs(self._inputs)
         inputs += [describe("held", t, "weight" if isinstance(t, torch.nn.Parameter) else "fixed") for t in self._held]
         outputs = self.stock_outputs
         axes = survey.output_batch_axes or [None] * len(outputs)
@@ -119,13 +98,14 @@ class Truth:
     def is_finite(self) -> bool:
         return all(bool(output.isfinite().all()) for output in self.stock_outputs)
 
-    def judge(self, outputs: Tensors, precision: str) -> Verdict:
-        expected = self.expected(precision)
+    def check(self, launch: Launch, precision: str, strictest: str, diagnose: bool = True) -> Outcome:
+        """The outcome at `precision`, with the search for the precision met starting at `strictest`."""
+        request = Request(self._family, precision, strictest, diagnose)
         device = self._survey.protocol.device
-        needed = sum(tensor.nbytes for tensor in expected + outputs if tensor is not None)
-        if device != CPU and needed + 2**31 < torch.cuda.mem_get_info()[0]:
-            expected = [None if tensor is None else tensor.to(device) for tensor in expected]
-        grade, ratio, evidence = harness.judge(self._description, outputs, expected, precision, self._family)
-        del expected
-        release_cache()
-        return Verdict(Grade(grade), ratio, evidence)
+        # The comparison takes its pieces to the GPU, unless that is nearly full.
+        if device != CPU and torch.cuda.mem_get_info()[0] < COMPARISON_BYTES:
+            device = self._survey.home
+        try:
+            return run_pipeline(self._description, request, self.expected, launch, self.stock_outputs, device)
+        finally:
+            release_cache()

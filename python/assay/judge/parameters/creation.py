@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.modules import module as hooks
 from torch.utils._pytree import tree_leaves
 
-from assay.judge.modules import held_tensors
-from assay.judge.watching import Watcher
+from assay.checking.running import held_tensors
+from assay.checking.watching import Watcher
 
 FILLS = {"uniform_", "normal_", "fill_", "zero_"}
 FACTORIES = {"lift_fresh", "normal"} | {

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from assay.judge.watching import Watcher
+from assay.checking.watching import Watcher
 
 
 def _on_gpu(call: Callable[[], object]) -> bool | None:

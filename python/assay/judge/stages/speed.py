@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 
 from assay._bridge import harness
-from assay.judge.examiner import Examiner
-from assay.judge.families import STOCK
-from assay.judge.process import OutOfMemory
+from assay.checking.families import STOCK
+from assay.checking.pipeline import already_launched
+from assay.checking.structure import inputs_for_round
 from assay.judge.result import Speed
-from assay.judge.structure import inputs_for_round
-from assay.judge.trials import Finding
-from assay.judge.truth import Grade
+from assay.judge.stages.examiner import Examiner
+from assay.judge.stages.trials import Finding
+from assay.judge.worker.process import OutOfMemory
 
 
 def _speed(reference: list[float], submission: list[float]) -> Speed:
@@ -50,10 +50,11 @@ def measure_speed(examiner: Examiner) -> None:
         result.notes.append("Another process had the GPU open during the timing, which can distort the speedup.")
     for number, name in reply["rounds"]:
         truth = trials.truth_of(replace(stock, inputs=inputs_for_round(structures, stock.inputs, number)))
-        verdict = trials.grade(truth, trials.receive(name), Finding(precision=trials.precision_met))
-        if verdict.grade == Grade.FAIL and truth.judge(truth.stock_outputs, trials.precision).grade != Grade.FAIL:
+        launch = already_launched(trials.receive(name))
+        outcome = truth.check(launch, trials.precision, trials.precision_met, diagnose=False)
+        if outcome.status == "failed":
             hint = "a cached result, or work that was unfinished or on another stream when forward returned"
-            examiner.record("timing", Finding([f"call {number}: {verdict.evidence}", hint]))
+            examiner.record("timing", Finding([f"call {number}: {outcome.report}", hint]))
             del result.families["timing"]
             result.precision_met = None
             examiner.conclude()

@@ -6,20 +6,22 @@ from functools import partial
 import torch
 
 from assay._bridge import harness
-from assay.judge import creation
-from assay.judge.constancy import has_constant_output
-from assay.judge.examiner import Examiner
-from assay.judge.families import STOCK, Families, family_names
+from assay.checking.errors import NoRoom
+from assay.checking.families import STOCK, family_names
+from assay.checking.survey import survey_problem
+from assay.checking.switches import set_switches, switches_for
+from assay.judge.formats.problem import Problem
 from assay.judge.job import BadCall, Options, Source
-from assay.judge.limits import find_limits
-from assay.judge.matching import plans_for
-from assay.judge.modules import Problem, set_switches, switches_for
-from assay.judge.process import Message, OutOfMemory, WorkerProcess
+from assay.judge.parameters import creation
+from assay.judge.parameters.families import Families
+from assay.judge.parameters.matching import plans_for
 from assay.judge.result import COMPILES, CORRECT, CRASHED, INCONCLUSIVE, Halt, Result
-from assay.judge.speed import measure_speed
-from assay.judge.survey import survey_problem
-from assay.judge.trials import Trials
-from assay.judge.truth import NoRoom
+from assay.judge.stages.constancy import has_constant_output
+from assay.judge.stages.examiner import Examiner
+from assay.judge.stages.limits import find_limits
+from assay.judge.stages.speed import measure_speed
+from assay.judge.stages.trials import Trials
+from assay.judge.worker.process import Message, OutOfMemory, WorkerProcess
 
 
 def _device(options: Options) -> torch.device:
@@ -61,7 +63,7 @@ class Session:
         options, result = self._options, self._result
         set_switches(switches_for(options.precision))
         problem = Problem(self._problem, options.seed)
-        slots, values = creation.record(partial(problem.construct, problem.names["Model"]))
+        slots, values = creation.record(problem.reference)
         try:
             loaded = self._load()
         except Halt as halt:

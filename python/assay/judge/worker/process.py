@@ -1,4 +1,4 @@
-"""The submission's process, as the examiner sees it. worker.py is the other end."""
+"""The submission's process, as the examiner sees it. server.py is the other end."""
 
 import json
 import os
@@ -9,13 +9,16 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from assay.judge.job import BadCall
-from assay.judge.keeper import kept
 from assay.judge.result import CRASHED, TIMED_OUT, Halt
+from assay.judge.worker.keeper import fork_kept, kept
 
 # Starting PyTorch and compiling are not held to --timeout.
 SLOW_STEP_SECONDS = 1800
@@ -29,28 +32,40 @@ class OutOfMemory(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, fork: bool = False) -> None:
+        """A fork spares the worker the import of PyTorch. It is safe only before PyTorch has computed or seen a GPU."""
         self.folder = Path(tempfile.mkdtemp(prefix="assay-judge-"))
         self._timeout = timeout
         self._has_started = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = Pipe()
-        with theirs:
-            command = [sys.executable, "-X", "faulthandler", "-m", "assay.judge.worker", str(theirs.fileno())]
-            self._keeper = subprocess.Popen(
-                kept(str(self.folder), command, theirs.fileno()),
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        # The keeper ends everything when this pipe closes.
+        their_lifeline, self._lifeline = Pipe(duplex=False)
+        with theirs, their_lifeline:
+            start = self._fork if fork else self._spawn
+            self._keeper = start(theirs.fileno(), their_lifeline.fileno())
+
+    def _fork(self, descriptor: int, lifeline: int) -> psutil.Process:
+        from assay.judge.worker.server import serve
+
+        run = partial(serve, descriptor)
+        return psutil.Process(fork_kept(str(self.folder), run, descriptor, lifeline, self._log.fileno()))
+
+    def _spawn(self, descriptor: int, lifeline: int) -> psutil.Process:
+        return psutil.Popen(
+            kept(str(self.folder), [sys.executable, "-m", "assay.judge.worker", str(descriptor)], descriptor),
+            stdin=lifeline,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            pass_fds=[descriptor],
+            start_new_session=True,
+        )
 
     def stop(self) -> int:
-        if self._keeper.returncode is None:
-            self._keeper.communicate()
-            self._connection.close()
-        return self._keeper.returncode
+        self._lifeline.close()
+        code = int(self._keeper.wait())
+        self._connection.close()
+        return code
 
     def ask(self, method: str, answer: Callable[[Message], Any] | None = None, **arguments: Any) -> Message:
         """Calls a method of the worker. Each step that it announces gets the time limit anew."""
@@ -74,7 +89,7 @@ class WorkerProcess:
         raise Halt(TIMED_OUT, f"{step} took more than {limit:g} s", self._log_tail())
 
     def _hears_within(self, seconds: float, step: str) -> bool:
-        # Not at the top: the worker is started before this process imports PyTorch.
+        # Not at the top, so that a worker can be started while this process imports PyTorch.
         from assay._bridge import harness
 
         deadline = time.monotonic() + seconds
@@ -95,7 +110,7 @@ class WorkerProcess:
 
     def _death(self, step: str) -> Exception:
         # The keeper gives the worker's exit code only if it sees the worker end by itself.
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(psutil.TimeoutExpired):
             self._keeper.wait(5)
         code = self.stop()
         if not self._has_started:
@@ -108,6 +123,6 @@ class WorkerProcess:
     def _log_tail(self) -> str:
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 10 * LOG_TAIL_BYTES, 0))
         text = self._log.read().decode(errors="replace").partition("\nExtension modules:")[0]
-        ours = (os.path.dirname(os.path.dirname(__file__)), "/site-packages/torch/", "<frozen ")
+        ours = (str(Path(__file__).parents[2]), f'"{sys.argv[0]}"', "/site-packages/torch/", "<frozen ")
         lines = [line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)]
         return "\n".join(lines)[-LOG_TAIL_BYTES:]

@@ -6,9 +6,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from assay.judge import pools
+from assay.judge.batch import pools
+from assay.judge.formats.runs import ERROR, Job, Ledger, find_jobs
 from assay.judge.job import BadCall, Options
-from assay.judge.runs import ERROR, Job, Ledger, find_jobs
 
 
 def _summary(ledger: Ledger, options: Options) -> str:

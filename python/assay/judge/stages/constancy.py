@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from assay.judge.structure import inputs_for_round
-from assay.judge.trials import Trial, Trials
+from assay.checking.structure import inputs_for_round
+from assay.judge.stages.trials import Trial, Trials
 
 
 def has_constant_output(trials: Trials, stock: Trial) -> bool:

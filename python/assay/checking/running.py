@@ -1,11 +1,7 @@
-"""Loading a problem, and calling its module or a submission's in the same way."""
+"""Calls a reference and a candidate in the same way."""
 
-import copy
-import linecache
 import random
-import sys
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy
@@ -14,55 +10,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from assay._bridge import Tensors
-from assay.judge.job import BadCall, Source
 
 
 def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
     numpy.random.seed(seed % 2**32)
     random.seed(seed)
-
-
-def execute(source: Source, name: str, given: dict[str, Any]) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)
-    vars(module).update(
-        {key: value for key, value in given.items() if not key.startswith("__")}, __file__=str(source.path)
-    )
-    # Tracebacks, Triton and TorchScript look the code up, and it may have come from JSON.
-    linecache.cache[str(source.path)] = (
-        len(source.code),
-        None,
-        source.code.splitlines(keepends=True),
-        str(source.path),
-    )
-    exec(compile(source.code, source.path, "exec", dont_inherit=True), vars(module))
-    return module
-
-
-class Problem:
-    """A file in KernelBench's protocol."""
-
-    def __init__(self, source: Source, seed: int) -> None:
-        self.seed = seed
-        seed_everything(seed)
-        self.names = vars(execute(source, "assay_problem", {}))
-        for name in ("Model", "get_inputs", "get_init_inputs"):
-            if not callable(self.names.get(name)):
-                raise BadCall(f"{source.path}: the problem defines no {name}")
-        seed_everything(seed)
-        self.init_inputs = list(self.names["get_init_inputs"]())
-
-    def inputs(self) -> list[Any]:
-        seed_everything(self.seed)
-        inputs = self.names["get_inputs"]()
-        return [inputs] if isinstance(inputs, Tensor) else list(inputs)
-
-    def construct(self, model: Any) -> torch.nn.Module:
-        seed_everything(self.seed)
-        module = model(*copy.deepcopy(self.init_inputs))
-        if not isinstance(module, torch.nn.Module):
-            raise TypeError(f"{type(module).__name__} is not a torch.nn.Module")
-        return module
 
 
 def held_tensors(module: torch.nn.Module) -> dict[str, Tensor]:
@@ -117,28 +70,6 @@ def split_arguments(arguments: list[Any]) -> tuple[list[Any], Tensors]:
         return Hole(len(tensors) - 1)
 
     return tree_map_only(Tensor, take, arguments), tensors
-
-
-Switches = tuple[bool, bool, bool]
-
-
-def switches_for(precision: str | None) -> Switches:
-    """TF32 in cuBLAS, TF32 in cuDNN, and cuDNN's autotuning. Without a precision, PyTorch's defaults."""
-    tf32 = precision in ("tf32", "fp16", "bf16")
-    return tf32, tf32 or precision is None, False
-
-
-def set_switches(switches: Switches) -> None:
-    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = switches
-
-
-def current_switches() -> Switches:
-    backends: Any = torch.backends
-    return (
-        backends.cuda.matmul.fp32_precision == "tf32",
-        backends.cudnn.conv.fp32_precision == "tf32",
-        backends.cudnn.benchmark,
-    )
 
 
 class Runner:

@@ -4,13 +4,14 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from assay.judge.creation import Pins, Slot
-from assay.judge.families import NORMAL, STOCK, Families, Family
-from assay.judge.job import PRECISIONS
-from assay.judge.matching import Plan
+from assay.checking.errors import NoRoom
+from assay.checking.families import NORMAL, STOCK, Family
+from assay.checking.precisions import loosest
+from assay.judge.parameters.creation import Pins, Slot
+from assay.judge.parameters.families import Families
+from assay.judge.parameters.matching import Plan
 from assay.judge.result import CORRECT, INCONCLUSIVE, WRONG, Halt, Result
-from assay.judge.trials import Finding, Trial, Trials
-from assay.judge.truth import NoRoom
+from assay.judge.stages.trials import Finding, Trial, Trials
 
 
 def _names(slots: list[Slot]) -> str:
@@ -67,7 +68,7 @@ class Examiner:
         finding = self._first_plan_that_passes(STOCK)
         plan = self._plans[0]
         unsure = [slot for slot in plan.unmatched + plan.guessed if slot.constant is None]
-        if finding.faults and unsure and not finding.guards.keys() & {"stray writes", "inputs unchanged"}:
+        if finding.faults and unsure and not finding.damages_memory:
             summary = f"its results differ, but nothing in it surely corresponds to the reference's {_names(unsure)}"
             raise Halt(
                 INCONCLUSIVE, summary, "Create the parameters as the reference does, or give them its names and shapes."
@@ -75,8 +76,8 @@ class Examiner:
         return finding
 
     def _check(self, family: Family) -> Finding:
-        if family.needs_float32_range and self.trials.precision == "fp16":
-            return Finding(skipped="outside the range of fp16")
+        if self.trials.precision in family.excluded_at:
+            return Finding(skipped=f"outside the range of {self.trials.precision}")
         finding = self._first_plan_that_passes(family.name)
         guessed = self._plans[0].guessed
         if finding.faults and guessed and self._varies_parameters:
@@ -117,7 +118,7 @@ class Examiner:
                 result.evidence.append(f"on '{family}':\n  " + "\n".join(finding.faults).replace("\n", "\n  "))
             result.wrong_on.append(family)
         else:
-            self.trials.precision_met = max(finding.precision, self.trials.precision_met, key=PRECISIONS.index)
+            self.trials.precision_met = loosest(finding.precision, self.trials.precision_met)
 
     def examine(self, chosen: tuple[str, ...]) -> None:
         """Sets the verdict. Families with NaN and infinity count only if they are chosen by name."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from assay.judge.creation import Pins, Slot
+from assay.judge.parameters.creation import Pins, Slot
 
 
 @dataclass(frozen=True)

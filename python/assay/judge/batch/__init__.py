@@ -1,0 +1,5 @@
+"""Many submissions at once."""
+
+from assay.judge.batch.command import judge_runs
+
+__all__ = ["judge_runs"]

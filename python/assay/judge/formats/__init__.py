@@ -1,0 +1,1 @@
+"""KernelBench's files: a problem, and a folder of runs."""

@@ -1,0 +1,1 @@
+"""Gives the reference and a submission the same parameters, and varies them."""
