@@ -17,6 +17,13 @@ if(EXISTS "${assay_cache}/tools.env")
   endforeach()
 endif()
 
+# Paths below the checkout count as relative ones, so that builds beside each other share their objects.
+find_program(ASSAY_CCACHE ccache)
+if(ASSAY_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${CMAKE_CURRENT_SOURCE_DIR}" "${ASSAY_CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+
 # Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for anything newer.
 set(assay_architectures "80;90a-real")
 
@@ -40,11 +47,4 @@ endif()
 
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES "${assay_architectures}" CACHE STRING "CUDA architectures")
-endif()
-
-find_program(ASSAY_CCACHE ccache)
-if(ASSAY_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${CMAKE_SOURCE_DIR}"
-      "CCACHE_SLOPPINESS=pch_defines,time_macros" "${ASSAY_CCACHE}")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()

@@ -1,5 +1,9 @@
-assay_glob_sources(sources common ${ASSAY_OPERATORS})
-add_library(assay_kernels STATIC ${sources})
-assay_configure(assay_kernels)
+set(parts "")
+foreach(folder common ${ASSAY_OPERATORS})
+  assay_add_objects(assay_kernels_${folder} FOLDER ${folder})
+  list(APPEND parts assay_kernels_${folder})
+endforeach()
+
+assay_assemble(assay_kernels STATIC ${parts})
 assay_export(assay_kernels kernels kernels)
 target_link_libraries(assay_kernels PUBLIC CUDA::cudart)

@@ -1,12 +1,11 @@
 # The harness as torch.ops.assay_harness.
-assay_glob_sources(sources bridge)
-add_library(assay_bridge MODULE ${sources})
+assay_add_objects(assay_python_bridge FOLDER bridge TORCH USES assay::json)
+assay_assemble(assay_bridge MODULE assay_python_bridge)
+target_link_libraries(assay_bridge PRIVATE assay_operators)
 # An outer project builds it only on request: its suites and reports need no Python bridge.
 if(NOT ASSAY_INSTALL AND NOT ASSAY_BUILD_TESTS)
-  set_target_properties(assay_bridge PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_target_properties(assay_python_bridge assay_bridge PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
-assay_configure_with_torch(assay_bridge)
-target_link_libraries(assay_bridge PRIVATE assay_operators assay::json)
 
 set(share "${PROJECT_BINARY_DIR}/share/assay")
 file(CONFIGURE OUTPUT "${share}/torch_release" CONTENT "${ASSAY_TORCH_RELEASE}\n")

@@ -18,21 +18,26 @@ tool() { sed -n "s/^$1=//p" "$cache/tools.env"; }
 
 run_ctest() { "$(dirname "$(tool cmake)")/ctest" "$@"; }
 
+# With `operator` set, that one is built alone, in a folder of its own.
+operator=""
+build_folder() { echo "build${operator:+-$operator}"; }
+
 # Sets up, configures and builds. The arguments name the targets.
 build() {
   scripts/setup || return
   say "Building"
-  local cmake
+  local cmake folder configure
   cmake=$(tool cmake)
+  folder=$(build_folder)
+  configure=("$cmake" --preset default -B "$folder" "-DASSAY_OPERATOR=$operator" ${ASSAY_WERROR:+"-DASSAY_WERROR=$ASSAY_WERROR"})
   # A build folder cannot change its tools, so one that was made with others is configured afresh.
-  if ! cmp -s "$cache/tools.env" build/tools.env || [[ ! -f build/build.ninja ]]; then
-    "$cmake" --preset default --fresh || return
-    cp "$cache/tools.env" build/tools.env
+  if ! cmp -s "$cache/tools.env" "$folder/tools.env" || [[ ! -f $folder/build.ninja ]]; then
+    "${configure[@]}" --fresh || return
+    cp "$cache/tools.env" "$folder/tools.env"
+  elif [[ -n ${ASSAY_WERROR:-} ]]; then
+    "${configure[@]}" >/dev/null || return
   fi
-  if [[ -n ${ASSAY_WERROR:-} ]]; then
-    "$cmake" --preset default "-DASSAY_WERROR=$ASSAY_WERROR" >/dev/null || return
-  fi
-  "$cmake" --build --preset default --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" --target "$@"
+  "$cmake" --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" --target "$@"
 }
 
 # One for each core, but a compiler that reads LibTorch's headers needs about 1.5 GB.

@@ -1,51 +1,70 @@
 find_package(GTest REQUIRED)
-add_library(assay_gtest STATIC "${PROJECT_SOURCE_DIR}/harness/gtest/suite.cpp")
-assay_configure(assay_gtest)
-target_link_libraries(assay_gtest PUBLIC assay_harness GTest::gtest)
+
+function(assay_add_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;OBJECTS")
+  list(TRANSFORM arg_OBJECTS REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+  add_executable(${name} ${arg_SOURCES} ${arg_OBJECTS})
+  assay_configure(${name})
+  target_link_libraries(${name} PRIVATE assay_operators GTest::gtest)
+endfunction()
+
+assay_add_objects(assay_harness_gtest FOLDER "${PROJECT_SOURCE_DIR}/harness/gtest" TORCH USES GTest::gtest)
 
 # The checks of the shipped operators, one gtest each.
-add_executable(assay_tests checks_main.cpp)
-assay_configure(assay_tests)
-target_link_libraries(assay_tests PRIVATE assay_gtest assay_operators)
+assay_add_program(assay_tests SOURCES checks_main.cpp OBJECTS assay_harness_gtest)
 
-# The harness's own tests, and each operator's known faults and errors.
-assay_glob_sources(sources harness operators)
-add_executable(assay_unit_tests unit_main.cpp ${sources})
-assay_configure_with_torch(assay_unit_tests)
-target_link_libraries(assay_unit_tests PRIVATE assay_gtest assay_operators)
+# Each operator's known faults and errors, its wrong and honest variants, and the harness's own tests.
+if(ASSAY_OPERATOR)
+  set(tested ${ASSAY_OPERATOR})
+  set(unit_tests assay_operator_tests)
+  assay_add_objects(assay_operator_tests SOURCES operators/${tested}_test.cpp TORCH USES GTest::gtest)
+  assay_add_objects(assay_variant_objects SOURCES variants/${tested}.cpp variants/variant.cpp TORCH HOT)
+else()
+  set(tested ${ASSAY_OPERATORS})
+  set(unit_tests assay_operator_tests assay_harness_tests)
+  assay_add_objects(assay_operator_tests FOLDER operators TORCH USES GTest::gtest)
+  assay_add_objects(assay_harness_tests FOLDER harness TORCH USES GTest::gtest assay::json)
+  assay_add_objects(assay_variant_objects FOLDER variants TORCH HOT)
+endif()
+assay_add_program(assay_unit_tests SOURCES unit_main.cpp OBJECTS ${unit_tests} assay_harness_gtest)
+
+# The variants are scored by assay_mutation, and open to the command line in assay_variants.
+assay_add_program(assay_variants SOURCES "${PROJECT_SOURCE_DIR}/operators/main.cpp" OBJECTS assay_variant_objects)
+assay_add_objects(assay_mutation_score SOURCES mutation_test.cpp TORCH USES GTest::gtest)
+list(JOIN tested "," shipped)
+target_compile_definitions(assay_mutation_score PRIVATE "ASSAY_SHIPPED_OPERATORS=\"${shipped}\"")
+assay_add_program(assay_mutation OBJECTS assay_mutation_score assay_variant_objects assay_harness_gtest)
+
+# The published score takes 20 seeds. A change that breaks a variant shows on few.
+function(assay_add_cpu_mutation name filter)
+  assay_add_gtest(${name} cpu assay_mutation "${filter}")
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT ASSAY_MUTATION_SEEDS=3)
+endfunction()
+
+foreach(op IN LISTS tested)
+  assay_add_operator_entries(${op} ${op} assay assay_tests)
+  assay_add_cpu_mutation(${op}.mutation.cpu "${op}.*/cpu")
+endforeach()
+list(JOIN tested ".*:" scored_above)
+assay_add_cpu_mutation(mutation.cpu "-${scored_above}.*:*/cuda")
+assay_add_gtest(unit.cpu cpu assay_unit_tests "-*/cuda*")
+assay_add_gtest(unit.gpu gpu assay_unit_tests "*/cuda*")
+if(ASSAY_OPERATOR)
+  file(STRINGS variants/${tested}.cpp gpu_variants REGEX "on_gpu")
+endif()
+if(gpu_variants OR NOT ASSAY_OPERATOR)
+  assay_add_gtest(mutation.gpu gpu assay_mutation "*/cuda")
+endif()
+if(ASSAY_OPERATOR)
+  return()
+endif()
+
+assay_add_entry(golden.files "cpu;golden" $<TARGET_FILE:assay> golden verify --files-only)
 
 # Stands in for the driver's management library.
 add_library(assay_fake_nvml MODULE fake_nvml.cpp)
 assay_configure(assay_fake_nvml)
 add_dependencies(assay_unit_tests assay_fake_nvml)
-
-# Wrong and honest variants: scored by assay_mutation, and open to the command line in assay_variants.
-assay_glob_sources(sources variants)
-add_library(assay_variant_objects OBJECT ${sources})
-assay_configure(assay_variant_objects)
-target_link_libraries(assay_variant_objects PUBLIC assay_operators)
-
-add_executable(assay_variants "${PROJECT_SOURCE_DIR}/harness/cli/main.cpp")
-assay_configure(assay_variants)
-target_link_libraries(assay_variants PRIVATE assay_variant_objects)
-
-add_executable(assay_mutation mutation_test.cpp)
-assay_configure(assay_mutation)
-target_link_libraries(assay_mutation PRIVATE assay_gtest assay_variant_objects)
-list(JOIN ASSAY_OPERATORS "," shipped)
-target_compile_definitions(assay_mutation PRIVATE "ASSAY_SHIPPED_OPERATORS=\"${shipped}\"")
-
-foreach(op IN LISTS ASSAY_OPERATORS)
-  assay_add_operator_entries(${op} ${op} assay assay_tests)
-  assay_add_gtest(${op}.mutation.cpu cpu assay_mutation "${op}.*/cpu")
-endforeach()
-
-assay_add_entry(golden.files "cpu;golden" $<TARGET_FILE:assay> golden verify --files-only)
-assay_add_gtest(unit.cpu cpu assay_unit_tests "-*/cuda*")
-assay_add_gtest(unit.gpu gpu assay_unit_tests "*/cuda*")
-list(JOIN ASSAY_OPERATORS ".*:" scored_above)
-assay_add_gtest(mutation.cpu cpu assay_mutation "-${scored_above}.*:*/cuda")
-assay_add_gtest(mutation.gpu gpu assay_mutation "*/cuda")
 
 # Each tool must see a fault that was planted for it.
 set(sanitize bash "${PROJECT_SOURCE_DIR}/cmake/suite/sanitize.sh")
@@ -61,7 +80,7 @@ function(assay_add_pytest name labels folder marks)
     -m "${marks}" "--junitxml=${PROJECT_BINARY_DIR}/junit/${name}.xml" "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT "ASSAY_BIN=${PROJECT_BINARY_DIR}/bin;PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
 endfunction()
-foreach(folder cli report nn judge outside)
+foreach(folder cli report nn judge outside release)
   assay_add_pytest(${folder}.cpu cpu ${folder} "not gpu and not extra and not timed")
 endforeach()
 assay_add_pytest(timed.cpu "cpu;bench" . "timed and not gpu")

@@ -77,3 +77,33 @@ def cmake_tool(variable):
     """A program or setting that the build was configured with."""
     lines = (BIN.parent / "CMakeCache.txt").read_text().splitlines()
     return next(line.partition("=")[2] for line in lines if line.startswith(f"{variable}:"))
+
+
+def call(*command, code=0, **options):
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == code, result.stdout + result.stderr
+    return result.stdout
+
+
+def cmake(*arguments):
+    return call(cmake_tool("CMAKE_COMMAND"), *arguments)
+
+
+def ctest(build, *arguments, code=0):
+    return call(cmake_tool("CMAKE_CTEST_COMMAND"), "--test-dir", build, "--output-on-failure", *arguments, code=code)
+
+
+def built(source, build, *settings):
+    tools = [
+        f"-D{name}={cmake_tool(name)}" for name in ("CMAKE_MAKE_PROGRAM", "CMAKE_CXX_COMPILER", "CMAKE_CUDA_COMPILER")
+    ]
+    cmake("-S", source, "-B", build, "-G", "Ninja", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *tools, *settings)
+    cmake("--build", build, "--parallel", str(min(os.cpu_count(), 8)))
+    return build
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    cmake("--install", BIN.parent, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")

@@ -1,25 +1,37 @@
-// The mutation score: every wrong variant must fail, and no honest one, on each of 20 seeds.
+// The mutation score: every wrong variant must fail, and no honest one, on each seed.
 #include <iomanip>
 #include <iostream>
 #include <set>
 
-#include "assay/harness/checks/selection.hpp"
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
-#include "assay/harness/core/provenance.hpp"
 #include "assay/harness/base/table.hpp"
+#include "assay/harness/checks/selection.hpp"
+#include "assay/harness/core/device.hpp"
+#include "assay/harness/core/provenance.hpp"
 #include "assay/harness/gtest/suite.hpp"
 #include "assay/tests/variants/variant.hpp"
 
 namespace assay::variants {
 namespace {
 
-constexpr int kSeeds = 20;
 /// Large cases take part if they are merely long, not if they need a GPU.
 constexpr double kLargestBytes = 8 << 20;
 constexpr double kMostFlops = 2e7;
 constexpr Tolerance kAllclose{.atol = 1e-4, .rtol = 1e-4};
+
+/// ASSAY_MUTATION_SEEDS, or the 20 of the published score.
+int seed_count() {
+  const char* text = std::getenv("ASSAY_MUTATION_SEEDS");
+  if (text == nullptr) {
+    return 20;
+  }
+  char* end = nullptr;
+  const long count = std::strtol(text, &end, 10);
+  require(*end == '\0' && count >= 1 && count <= 1000, "ASSAY_MUTATION_SEEDS must be from 1 to 1000, but is '", text,
+          "'");
+  return static_cast<int>(count);
+}
 
 struct Score {
   Variant variant;
@@ -45,7 +57,7 @@ class Mutation : public testing::Test {
         scores_.insert({variant.candidate.name, Score{.variant = variant}});
       }
     }
-    for (int seed = 0; seed < kSeeds; ++seed) {
+    for (int seed = 0; seed < seeds_; ++seed) {
       begin_progress(concat(operator_name_, ", seed ", seed));
       run_assay(seed);
       run_allclose(seed);
@@ -53,7 +65,7 @@ class Mutation : public testing::Test {
     clear_progress();
     print_scores();
     for (const auto& [name, score] : scores_) {
-      EXPECT_EQ(score.seeds_failed, score.variant.is_wrong() ? kSeeds : 0) << name << ": " << score.first_failure;
+      EXPECT_EQ(score.seeds_failed, score.variant.is_wrong() ? seeds_ : 0) << name << ": " << score.first_failure;
       // An unlucky draw, which says nothing about the variant. Often, it is a family that the spec must resize.
       EXPECT_LE(score.inconclusive, score.variant.is_wrong() ? score.checks : score.checks / 200) << name;
     }
@@ -154,18 +166,20 @@ class Mutation : public testing::Test {
                  wrong || score.ratio == 0 ? "" : concat(std::setprecision(3), score.ratio),
                  wrong ? score.first_failure : ""});
       const size_t kind = wrong ? 1 : 0;
-      const int should_fail = wrong ? kSeeds : 0;
+      const int should_fail = wrong ? seeds_ : 0;
       ++count[kind];
       right[kind] += score.seeds_failed == should_fail ? 1 : 0;
       right_by_allclose[kind] += score.allclose_seeds_failed == should_fail ? 1 : 0;
     }
-    std::cout << table << "score of " << operator_name_ << " on " << name_of(device_) << ": " << right[1] << " of "
-              << count[1] << " wrong ones fail (allclose: " << right_by_allclose[1] << "), " << right[0] << " of "
-              << count[0] << " honest ones pass (allclose: " << right_by_allclose[0] << ")\n";
+    std::cout << table << "score of " << operator_name_ << " on " << name_of(device_) << ", " << seeds_
+              << " seeds: " << right[1] << " of " << count[1] << " wrong ones fail (allclose: " << right_by_allclose[1]
+              << "), " << right[0] << " of " << count[0] << " honest ones pass (allclose: " << right_by_allclose[0]
+              << ")\n";
   }
 
   std::string operator_name_;
   at::DeviceType device_;
+  int seeds_ = seed_count();
   std::map<std::string, Score> scores_;
 };
 

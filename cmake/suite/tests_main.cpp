@@ -1,6 +1,6 @@
 // The gtest program of a suite that assay_add_suite makes.
-#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/core/provenance.hpp"
+#include "assay/harness/golden/cases.hpp"
 #include "assay/harness/gtest/suite.hpp"
 
 int main(int argc, char** argv) {

@@ -4,43 +4,13 @@ import json
 import os
 import re
 import shutil
-import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import BIN, ROOT, cmake_tool
+from conftest import ROOT, built, call, cmake, cmake_tool, ctest
 
 HERE = Path(__file__).parent
-
-
-def call(*command, code=0, **options):
-    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert result.returncode == code, result.stdout + result.stderr
-    return result.stdout
-
-
-def cmake(*arguments):
-    return call(cmake_tool("CMAKE_COMMAND"), *arguments)
-
-
-def ctest(build, *arguments, code=0):
-    return call(cmake_tool("CMAKE_CTEST_COMMAND"), "--test-dir", build, "--output-on-failure", *arguments, code=code)
-
-
-def built(source, build, *settings):
-    tools = [
-        f"-D{name}={cmake_tool(name)}" for name in ("CMAKE_MAKE_PROGRAM", "CMAKE_CXX_COMPILER", "CMAKE_CUDA_COMPILER")
-    ]
-    cmake("-S", source, "-B", build, "-G", "Ninja", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *tools, *settings)
-    cmake("--build", build, "--parallel", str(min(os.cpu_count(), 8)))
-    return build
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    cmake("--install", BIN.parent, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
 
 
 def test_the_installed_commands_work(prefix, tmp_path):
@@ -69,8 +39,10 @@ def test_the_example_and_its_tutorial(prefix, tmp_path, device):
     kernel.write_text(new.join(kernel.read_text().rsplit(old, 1)))
     cmake("--build", build)
     diagnosis = call(build / "rms_norm", "check", "rms_norm/odd", "--family", "normal", "--device", device, code=1)
-    for line in re.findall(r"^ *((?:guard|errors sit).*)", tutorial, re.M):
-        assert line in diagnosis
+    readme = (ROOT / "README.md").read_text()
+    assert new.strip() in readme
+    quoted = re.findall(r"^ *((?:guard|errors sit).*)", tutorial + readme, re.M)
+    assert [line in diagnosis for line in quoted] == [True] * 4
 
 
 def check_consumer(build, assay):
@@ -97,15 +69,12 @@ def test_the_kernels_link_alone(prefix, tmp_path):
 
 
 @pytest.mark.extra
-def test_fetch_content(tmp_path):
-    build = built(
-        HERE / "consumer",
-        tmp_path,
-        f"-DASSAY_SOURCE={ROOT}",
-        "-DASSAY_CUDA_ARCHITECTURES=80",
-        f"-DASSAY_PYTHON={cmake_tool('ASSAY_PYTHON')}",
-    )
-    check_consumer(build, build / "_deps/assay-build/bin/assay")
+def test_fetch_content():
+    same = [f"-D{name}={cmake_tool(name)}" for name in ("ASSAY_PYTHON", "ASSAY_WERROR", "CMAKE_CUDA_HOST_COMPILER")]
+    # Beside build/ and with its settings, so that ccache has Assay's objects already.
+    with tempfile.TemporaryDirectory(prefix="build-", dir=ROOT) as folder:
+        build = built(HERE / "consumer", Path(folder), f"-DASSAY_SOURCE={ROOT}", *same)
+        check_consumer(build, build / "_deps/assay-build/bin/assay")
 
 
 @pytest.mark.extra
@@ -113,6 +82,7 @@ def test_fetch_content_of_the_kernels_alone(tmp_path):
     settings = (
         f"-DASSAY_SOURCE={ROOT}",
         "-DASSAY_KERNELS_ONLY=ON",
+        "-DASSAY_OPERATOR=max_pool3d",
         "-DASSAY_CUDA_ARCHITECTURES=80",
         "-DASSAY_PYTHON=/bin/false",
     )

@@ -5,7 +5,7 @@
 #include "assay/tests/variants/convolution.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_conv_transpose3d {
 namespace {
 
 namespace op = operators::conv_transpose3d;
@@ -98,4 +98,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("conv_transpose3d");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_conv_transpose3d

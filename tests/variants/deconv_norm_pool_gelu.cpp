@@ -6,7 +6,7 @@
 #include "assay/tests/variants/convolution.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_deconv_norm_pool_gelu {
 namespace {
 
 namespace op = operators::deconv_norm_pool_gelu;
@@ -68,4 +68,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("deconv_norm_pool_gelu");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_deconv_norm_pool_gelu

@@ -3,7 +3,7 @@
 
 #include "assay/harness/spec/registry.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_drifting {
 namespace {
 
 Spec make_spec() {
@@ -29,4 +29,4 @@ Spec make_spec() {
 const Registration kRegistration(make_spec);
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_drifting

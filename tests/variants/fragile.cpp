@@ -6,7 +6,7 @@
 #include "assay/harness/spec/registry.hpp"
 #include "assay/tests/variants/gpu_kernels.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_fragile {
 namespace {
 
 constexpr int64_t kFatalLength = 2;
@@ -57,4 +57,4 @@ Spec make_spec() {
 const Registration kRegistration(make_spec);
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_fragile

@@ -1,8 +1,8 @@
 #include <cmath>
+#include <cuda/ptx>
 
 #include "assay/kernels/common/error.hpp"
 #include "assay/kernels/common/host_device.hpp"
-#include "assay/kernels/common/ptx.cuh"
 #include "assay/tests/variants/gpu_kernels.hpp"
 
 namespace assay::variants {
@@ -13,8 +13,8 @@ constexpr int kWarp = 32;
 constexpr int kSplits = 16;
 
 __device__ void spin(uint64_t nanoseconds) {
-  const uint64_t start = kernels::global_nanoseconds();
-  while (kernels::global_nanoseconds() - start < nanoseconds) {
+  const uint64_t start = cuda::ptx::get_sreg_globaltimer();
+  while (cuda::ptx::get_sreg_globaltimer() - start < nanoseconds) {
   }
 }
 

@@ -7,7 +7,7 @@
 
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_layer_norm {
 namespace {
 
 constexpr float kEpsilon = 1e-5F;
@@ -122,4 +122,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("layer_norm");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_layer_norm

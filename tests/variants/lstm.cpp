@@ -7,7 +7,7 @@
 #include "assay/tests/variants/rounding.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_lstm {
 namespace {
 
 namespace op = operators::lstm;
@@ -122,4 +122,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("lstm");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_lstm

@@ -10,7 +10,7 @@
 #include "assay/tests/variants/gpu_kernels.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_matmul {
 namespace {
 
 using Row = std::span<const float>;
@@ -251,4 +251,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("matmul");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_matmul

@@ -6,7 +6,7 @@
 #include "assay/operators/max_pool3d/spec.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_max_pool3d {
 namespace {
 
 using operators::max_pool3d::Options;
@@ -211,4 +211,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("max_pool3d");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_max_pool3d

@@ -5,7 +5,7 @@
 #include "assay/harness/spec/registry.hpp"
 #include "assay/tests/variants/gpu_kernels.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_paced {
 namespace {
 
 Tensors negate_in(std::chrono::microseconds pace, const at::Tensor& x) {
@@ -46,4 +46,4 @@ Spec make_spec() {
 const Registration kRegistration(make_spec);
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_paced

@@ -7,7 +7,7 @@
 #include "assay/harness/spec/registry.hpp"
 #include "assay/kernels/common/error.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_small_operators {
 namespace {
 
 int64_t positive(const Params& params, const char* name) {
@@ -165,4 +165,4 @@ const Registration kLayerNorm(make_layer_norm);
 const Registration kTanh(make_tanh);
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_small_operators

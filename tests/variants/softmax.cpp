@@ -6,7 +6,7 @@
 #include "assay/tests/variants/gpu_kernels.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_softmax {
 namespace {
 
 using Row = std::vector<float>;
@@ -117,4 +117,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("softmax");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_softmax

@@ -4,7 +4,7 @@
 
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_tanh {
 namespace {
 
 Variant by_element(const char* name, float (*function)(float)) {
@@ -33,4 +33,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("tanh");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_tanh

@@ -8,7 +8,7 @@
 #include "assay/tests/variants/rounding.hpp"
 #include "assay/tests/variants/variant.hpp"
 
-namespace assay::variants {
+namespace assay::variants::of_triangle_attention {
 namespace {
 
 namespace op = operators::triangle_attention;
@@ -117,4 +117,4 @@ std::vector<Variant> make_variants() {
 const VariantRegistration<make_variants> kRegistration("triangle_attention");
 
 }  // namespace
-}  // namespace assay::variants
+}  // namespace assay::variants::of_triangle_attention
