@@ -1,7 +1,6 @@
 #include "assay/harness/checks/runner.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -13,6 +12,7 @@
 #include <cstring>
 
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/checks/channel.hpp"
 #include "assay/harness/checks/protocol.hpp"
 #include "assay/harness/core/device.hpp"
 #include "assay/kernels/common/error.hpp"
@@ -20,6 +20,7 @@
 namespace assay {
 namespace {
 
+using detail::Channel;
 using Seconds = std::chrono::duration<double>;
 
 constexpr const char* kWorkerVariable = "ASSAY_WORKER_SOCKET";
@@ -33,51 +34,6 @@ void check_system(int error, const char* action) {
     throw std::system_error(error, std::generic_category(), action);
   }
 }
-
-/// One end of a socket that carries lines.
-class Channel {
- public:
-  enum class Event : uint8_t { kLine, kClosed, kTimedOut };
-
-  explicit Channel(int socket) : socket_(socket) {}
-  ~Channel() { close(socket_); }
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-
-  /// If the other end is gone, the next `receive` says so.
-  void send_line(std::string_view line) const {
-    while (!line.empty()) {
-      const ssize_t sent = send(socket_, line.data(), line.size(), MSG_NOSIGNAL);
-      if (sent < 0 && errno != EINTR) {
-        return;
-      }
-      line.remove_prefix(std::max<ssize_t>(sent, 0));
-    }
-  }
-
-  Event receive(std::string& line, int timeout_ms) {
-    while (pending_.find('\n') == std::string::npos) {
-      pollfd watched{.fd = socket_, .events = POLLIN, .revents = 0};
-      const int ready = poll(&watched, 1, timeout_ms);
-      if (ready == 0) {
-        return Event::kTimedOut;
-      }
-      std::array<char, 4096> chunk{};
-      const ssize_t count = ready < 0 ? -1 : read(socket_, chunk.data(), chunk.size());
-      if (count == 0 || (count < 0 && errno != EINTR)) {
-        return Event::kClosed;
-      }
-      pending_.append(chunk.data(), std::max<ssize_t>(count, 0));
-    }
-    line = pending_.substr(0, pending_.find('\n'));
-    pending_.erase(0, line.size() + 1);
-    return Event::kLine;
-  }
-
- private:
-  int socket_;
-  std::string pending_;
-};
 
 std::string describe_exit(int status) {
   return WIFSIGNALED(status) ? concat("signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")")
