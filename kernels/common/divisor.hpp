@@ -7,7 +7,8 @@
 
 namespace assay::kernels {
 
-/// Divides by a positive number known at launch, with one multiplication and a shift. Exact for all non-negative `int`.
+/// Divides by a positive number known at launch, with one multiplication and a shift, as CUTLASS's FastDivmod does.
+/// Exact for all non-negative `int`.
 class Divisor {
  public:
   struct Result {

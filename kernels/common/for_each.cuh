@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cuda/cmath>
 
 #include "assay/kernels/common/error.hpp"
 #include "assay/kernels/common/host_device.hpp"
@@ -26,8 +27,8 @@ void for_each_index(bool on_gpu, cudaStream_t stream, int64_t count, const Body&
     return;
   }
   if (on_gpu) {
-    constexpr int64_t kMostBlocks = int64_t{1} << 16;
-    const auto blocks = static_cast<unsigned>(std::min(ceil_div<int64_t>(count, kForEachThreads), kMostBlocks));
+    constexpr int64_t kMaxBlocks = int64_t{1} << 16;
+    const auto blocks = static_cast<unsigned>(std::min(cuda::ceil_div(count, kForEachThreads), kMaxBlocks));
     for_each_kernel<<<blocks, kForEachThreads, 0, stream>>>(count, body);
     check_cuda(cudaGetLastError(), "launching a kernel");
     return;

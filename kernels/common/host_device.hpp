@@ -10,7 +10,8 @@
 
 namespace assay::kernels {
 
-/// Rounds a non-negative quotient up.
+/// Rounds a non-negative quotient up. It stands in for cuda::ceil_div in files that the host compiler reads without
+/// CCCL, and in device code that was tuned with this signed division.
 template <typename T>
 ASSAY_HOST_DEVICE constexpr T ceil_div(T value, T divisor) {
   return (value + divisor - 1) / divisor;

@@ -28,7 +28,7 @@ struct Projections {
   int row_inputs = 0;
   int row_outputs = 0;
   Accuracy accuracy = Accuracy::kFp32;
-  bool overlaps = true;  ///< As Grid::overlaps.
+  bool overlaps = true;  ///< Whether to use programmatic dependent launch, as LaunchConfig::pdl.
 };
 
 /// Whether one launch can hold so many rows of so many outputs and inputs, four times.

@@ -13,18 +13,18 @@ namespace assay::kernels {
 /// Limits a parameter to 32 bits, as PyTorch does, so that a product of two cannot overflow.
 inline void require_in_range(const char* operation, const char* what, int64_t value, int64_t least,
                              const char* axis = nullptr) {
-  constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
-  require(value >= least && value <= kLargest, operation, ": ", what, " must be between ", least, " and ", kLargest,
+  constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
+  require(value >= least && value <= kMax, operation, ": ", what, " must be between ", least, " and ", kMax,
           ", but is ", value, axis == nullptr ? "" : concat(" along ", axis));
 }
 
 inline void require_addressable(const char* operation, const std::array<int64_t, 5>& shape) {
-  constexpr double kMostElements = 0x1p59;
+  constexpr double kMaxElements = 0x1p59;
   double elements = 1;
   for (const int64_t size : shape) {
     elements *= static_cast<double>(std::max<int64_t>(size, 1));
   }
-  require(elements <= kMostElements, operation, ": ", elements, " elements are more than memory can address");
+  require(elements <= kMaxElements, operation, ": ", elements, " elements are more than memory can address");
 }
 
 inline void require_workspace(const char* operation, const void* workspace, int64_t bytes) {

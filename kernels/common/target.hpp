@@ -10,6 +10,12 @@ struct Target {
 
   [[nodiscard]] bool is_gpu() const { return architecture != 0; }
 
+  /// Whether it runs the primitives of sm80/.
+  [[nodiscard]] bool is_ampere_or_newer() const { return architecture >= 80; }
+
+  /// Whether it runs the primitives of sm90/. Newer cards do not: they cannot load sm_90a, and compile sm_80's PTX.
+  [[nodiscard]] bool is_hopper() const { return architecture == 90; }
+
   static constexpr Target cpu() { return {}; }
 
   /// An H100 SXM, for planning on a machine that has none.

@@ -1,6 +1,7 @@
-#include "assay/kernels/common/launch.cuh"
-#include "assay/kernels/common/ptx.cuh"
-#include "assay/kernels/conv_transpose3d/gemm_layout.hpp"
+// Packs the weights as the implicit GEMM's stages hold them, so that a bulk copy can load them as they are.
+#include "assay/kernels/common/launch_kernel.cuh"
+#include "assay/kernels/common/sm80/math.cuh"
+#include "assay/kernels/conv_transpose3d/layout.hpp"
 
 namespace assay::kernels::conv_transpose3d {
 namespace {
@@ -12,7 +13,7 @@ constexpr int kHalfChannels = kChunkChannels / 2;
 __global__ void __launch_bounds__(kTileChannels* kChunkChannels)
     pack_kernel(const __grid_constant__ GemmLayout layout, const float* weight, float* packed) {
   if (layout.starts_early) {
-    admit_next_kernel();
+    pdl_launch_dependents();
   }
   const auto block = static_cast<int>(blockIdx.x);
   const int taps = layout.kernel_taps();

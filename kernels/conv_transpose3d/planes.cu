@@ -1,20 +1,21 @@
-// The planes path: the ring and the producers of gemm.cuh, for layers whose few output channels would leave most rows
-// of a wgmma empty. Here positions are the rows, and the columns are the channels of all three depth taps.
+// The planes path: the pipeline and the producers of implicit_gemm.cuh, for layers whose few output channels would
+// leave most of a wgmma's M empty. Here M is positions, and N is the channels of all three depth taps.
 //
-// A tile is a run of positions in one input plane of all samples, and a block takes it through the planes in order. So
-// each input is staged once, not three times. A consumer warpgroup holds two wgmmas' positions of three output planes.
-// When an input plane is done, the first of them is complete and is stored, and the others move up.
+// A block owns a run of 256 positions in one input plane of all samples, and takes it through the planes in order. So
+// each input passes through shared memory once, not three times. A consumer warpgroup owns two M tiles, and holds their
+// accumulators for three output planes in registers. When an input plane is done, the first output plane is complete
+// and is stored, and the other two move up.
 #include "assay/kernels/common/choose_path.hpp"
-#include "assay/kernels/conv_transpose3d/gemm.cuh"
+#include "assay/kernels/conv_transpose3d/implicit_gemm.cuh"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
 
 namespace assay::kernels::conv_transpose3d {
 namespace {
 
-constexpr int kProductRows = 64;
-constexpr int kProducts = 2;
-constexpr int kPositions = kProducts * kProductRows;
-constexpr int kMostChannels = 48;
+constexpr int kWgmmaM = 64;
+constexpr int kMTiles = 2;
+constexpr int kPositions = kMTiles * kWgmmaM;
+constexpr int kMaxChannels = 48;
 
 /// Along depth, output plane `z + tap - padding` takes input plane z.
 struct Depth {
@@ -31,77 +32,79 @@ class PlaneConsumer : GemmSchedule {
       : GemmSchedule(layout, kPositions, 1, /*marches=*/true), operands_(operands), depth_(depth) {}
 
   __device__ void run(int consumer) {
-    Ring ring;
+    PipelineState read_state;
     for_each_tile([&](const Tile& tile) {
-      multiply(consumer, tile, ring);
+      mainloop(consumer, tile, read_state);
       const int plane = layout_.sample_positions.divide(tile.first_position).quotient;
       if (const int output = plane - depth_.padding; !tile.is_lead_in && output >= 0 && output < depth_.outputs) {
         store(tile.first_position + consumer * kPositions, tile.group, plane, output);
       }
-      // Without the addition, ptxas moves the sums before the stores, and spills those that are to be stored.
+      // Without the addition, ptxas moves the accumulators before the stores, and spills those that are to be stored.
 #pragma unroll
-      for (int i = 0; i < kProducts * kSums; ++i) {
-        sums_[i / kSums][i % kSums] =
-            i % kSums + kPlaneSums < kSums ? sums_[i / kSums][i % kSums + kPlaneSums] + 0.0F : 0;
+      for (int i = 0; i < kMTiles * kAccumulators; ++i) {
+        acc_[i / kAccumulators][i % kAccumulators] =
+            i % kAccumulators + kPlaneAccumulators < kAccumulators
+                ? acc_[i / kAccumulators][i % kAccumulators + kPlaneAccumulators] + 0.0F
+                : 0;
       }
     });
   }
 
  private:
-  static constexpr int kPlaneSums = Channels / 2;
-  static constexpr int kSums = kStackedTaps * kPlaneSums;
+  static constexpr int kPlaneAccumulators = Channels / 2;
+  static constexpr int kAccumulators = kStackedTaps * kPlaneAccumulators;
 
-  __device__ void pin_sums() {
+  __device__ void fence_accumulators() {
 #pragma unroll
-    for (auto& sums : sums_) {
-      pin_accumulators(sums);
+    for (auto& acc : acc_) {
+      warpgroup_fence_operand(acc);
     }
   }
 
-  /// A stage is released when the next one's first products are under way.
-  __device__ void multiply(int consumer, const Tile& tile, Ring& ring) {
+  /// A stage is released when the next one's first wgmmas are in flight.
+  __device__ void mainloop(int consumer, const Tile& tile, PipelineState& read_state) {
     int previous = -1;
-    pin_sums();
+    fence_accumulators();
     for_each_stage(tile, Pass{}, [&](const Stage& stage) {
-      const float4* start = ring.stage(layout_);
+      const float4* start = stage_buffer(layout_, read_state);
       const auto weights = MatrixDescriptor::at(start + layout_.stage_input_vectors, kStackedTaps * Channels);
       const auto inputs =
           MatrixDescriptor::at(start + consumer * kPositions + (stage.rows - 1) * row_shift(), layout_.stage_positions);
-      const auto multiply_tap = [&](int index) {
+      const auto mma_tap = [&](int index) {
         const Product product = layout_.products[index];
 #pragma unroll
-        for (int i = 0; i < kProducts; ++i) {
-          multiply_tf32(sums_[i], inputs + (product.inputs + i * kProductRows), weights + product.weights, true);
+        for (int i = 0; i < kMTiles; ++i) {
+          wgmma_tf32(acc_[i], inputs + (product.inputs + i * kWgmmaM), weights + product.weights, true);
         }
       };
       const int count = (stage.rows * layout_.width.kernel) << layout_.stage_chunk_shift;
-      wait_for_phase(&gemm_header().filled[ring.slot], ring.parity);
-      begin_products();
-      multiply_tap(0);
-      commit_products();
-      wait_for_products<1>();
+      mbarrier_wait(&shared_storage().full_barrier[read_state.index], read_state.phase);
+      warpgroup_arrive();
+      mma_tap(0);
+      warpgroup_commit_batch();
+      warpgroup_wait<1>();
       release(previous);
-      previous = ring.slot;
-      ring.advance(layout_);
+      previous = read_state.index;
+      read_state.advance(layout_.stages);
       int index = 1;
 #pragma unroll 1
       for (; index + 4 <= count; index += 4) {
-        begin_products();
+        warpgroup_arrive();
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          multiply_tap(index + i);
+          mma_tap(index + i);
         }
-        commit_products();
+        warpgroup_commit_batch();
       }
 #pragma unroll 1
       for (; index < count; ++index) {
-        begin_products();
-        multiply_tap(index);
-        commit_products();
+        warpgroup_arrive();
+        mma_tap(index);
+        warpgroup_commit_batch();
       }
     });
-    wait_for_products<0>();
-    pin_sums();
+    warpgroup_wait<0>();
+    fence_accumulators();
     release(previous);
   }
 
@@ -112,10 +115,10 @@ class PlaneConsumer : GemmSchedule {
     const int64_t volume = depth_.outputs * plane_size;
     const int first_channel = group * layout_.group_out + thread_position();
     const int channels = layout_.group_out - thread_position();
-    float* targets[2 * kProducts];
+    float* targets[2 * kMTiles];
 #pragma unroll
-    for (int i = 0; i < 2 * kProducts; ++i) {
-      const Cell cell = Cell::at(layout_, first_position + i / 2 * kProductRows + i % 2 * 8 + thread_channel());
+    for (int i = 0; i < 2 * kMTiles; ++i) {
+      const Cell cell = Cell::at(layout_, first_position + i / 2 * kWgmmaM + i % 2 * 8 + thread_channel());
       const int64_t overall = int64_t{cell.plane} * (layout_.groups * layout_.group_out) + first_channel;
       const bool exists = cell.sample == input_plane && cell.row < layout_.height.output && cell.column < width;
       targets[i] =
@@ -127,9 +130,9 @@ class PlaneConsumer : GemmSchedule {
       if (const int channel = j / 2 * 8 + j % 2; channel < channels) {
         const float bias = operands_.bias == nullptr ? 0 : operands_.bias[first_channel + channel];
 #pragma unroll
-        for (int i = 0; i < 2 * kProducts; ++i) {
+        for (int i = 0; i < 2 * kMTiles; ++i) {
           if (targets[i] != nullptr) {
-            __stcs(targets[i] + channel * volume, sums_[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] + bias);
+            __stcs(targets[i] + channel * volume, acc_[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] + bias);
           }
         }
       }
@@ -138,7 +141,7 @@ class PlaneConsumer : GemmSchedule {
 
   const Operands& operands_;
   const Depth& depth_;
-  float sums_[kProducts][kSums] = {};
+  float acc_[kMTiles][kAccumulators] = {};
 };
 
 #endif
@@ -157,10 +160,10 @@ __global__ void __launch_bounds__(kGemmThreads, 1)
 #endif
 }
 
-/// That of a convolution with one depth tap, and with batch and depth exchanged.
+/// The layout of a convolution with one depth tap, and with batch and depth exchanged.
 std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target) {
   const int64_t channels = problem.out_channels / problem.groups;
-  if (problem.accuracy != Accuracy::kTf32 || channels > kMostChannels || problem.depth.kernel != kStackedTaps ||
+  if (problem.accuracy != Accuracy::kTf32 || channels > kMaxChannels || problem.depth.kernel != kStackedTaps ||
       problem.depth.dilation != 1 ||
       std::max({problem.depth.stride, problem.height.stride, problem.width.stride}) != 1 || problem.batch == 0) {
     return std::nullopt;
@@ -171,7 +174,7 @@ std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target
   flat.input_strides = strides;
   flat.batch = problem.depth.size;
   flat.depth = {.size = problem.batch};
-  const int padded = channels > 32 ? kMostChannels : std::max(round_up(static_cast<int>(channels), 8), 16);
+  const int padded = channels > 32 ? kMaxChannels : std::max(round_up(static_cast<int>(channels), 8), 16);
   std::optional<GemmLayout> layout =
       plan_gemm(flat, {.group_positions = kPositions, .stacked_channels = padded}, target);
   // Else most of a tile is empty, where the wgmma path fills it with the next plane.
@@ -187,7 +190,7 @@ std::optional<int64_t> planes_workspace_bytes(const Problem& problem, const Targ
 
 void run_planes(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   const GemmLayout layout = as_planned("conv_transpose3d", layout_of(plan.problem, plan.target));
-  const std::array kernels{planes_kernel<16>, planes_kernel<24>, planes_kernel<32>, planes_kernel<kMostChannels>};
+  const std::array kernels{planes_kernel<16>, planes_kernel<24>, planes_kernel<32>, planes_kernel<kMaxChannels>};
   launch_gemm(kernels[std::min(layout.tile_channels / 8 - 2, 3)], layout, plan.target, operands, stream,
               Depth{static_cast<int>(plan.problem.depth.padding), static_cast<int>(plan.output_shape[2])});
 }

@@ -1,13 +1,17 @@
-// The wgmma path: the pipeline of gemm.cuh, with an epilogue that adds the bias and stores each pass's outputs.
-// A thread holds pairs of neighbouring cells of two channels, so four lanes fill a 32-byte sector.
+// The wgmma path: implicit_gemm.cuh, with an epilogue that adds the bias and stores each pass's outputs.
+//
+// A block owns tiles of 64 channels by 400 positions, or by 320 for 3xTF32. Shared memory holds only the pipeline. The
+// epilogue stores straight from the accumulators: a thread holds pairs of neighbouring cells of two channels, so a quad
+// fills a 32-byte sector.
 #include "assay/kernels/common/choose_path.hpp"
-#include "assay/kernels/conv_transpose3d/gemm.cuh"
+#include "assay/kernels/common/optimization_barrier.cuh"
+#include "assay/kernels/conv_transpose3d/implicit_gemm.cuh"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
 
 namespace assay::kernels::conv_transpose3d {
 namespace {
 
-/// As many as the registers hold. One wgmma must fit the 128 that a thread is launched with, and split operands need
+/// As many as the registers hold. One wgmma must fit the 128 that a thread is launched with, and 3xTF32 needs
 /// the accumulators twice.
 __host__ __device__ constexpr int group_positions(int parts) { return parts == 1 ? 200 : 160; }
 
@@ -35,8 +39,8 @@ struct StoreOutputs {
     return 2 * offset + (w + width.stride < width.output ? 1 : 0);
   }
 
-  /// Stores the sums if the warpgroup's positions are consecutive outputs, which need no address arithmetic.
-  [[nodiscard]] __device__ bool store_as_one_run(const float (&sums)[Positions / 2]) const {
+  /// Stores the accumulators if the warpgroup's positions are consecutive outputs, which need no address arithmetic.
+  [[nodiscard]] __device__ bool store_as_one_run(const float (&acc)[Positions / 2]) const {
     const auto [sample, offset] = layout.sample_positions.divide(tile.first_position);
     if (!layout.positions_are_outputs || sample >= layout.batch ||
         offset + Positions > layout.sample_positions.value()) {
@@ -51,7 +55,7 @@ struct StoreOutputs {
       const auto store_all = [&](const auto& finish_value) {
 #pragma unroll
         for (int j = 0; j < Positions / 8; ++j) {
-          store_pair(target + 8 * j, {finish_value(sums[4 * j + 2 * i]), finish_value(sums[4 * j + 2 * i + 1])}, true,
+          store_pair(target + 8 * j, {finish_value(acc[4 * j + 2 * i]), finish_value(acc[4 * j + 2 * i + 1])}, true,
                      true, 1);
         }
       };
@@ -64,10 +68,10 @@ struct StoreOutputs {
     return true;
   }
 
-  /// All channels share their places, so each lane works out a few, and the warp passes them around.
+  /// All channels share their places, so each lane works out a few, and the warp shuffles them around.
   template <bool Aligned>
-  __device__ void store(const Pass& pass, const float (&sums)[Positions / 2]) const {
-    const auto lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+  __device__ void store(const Pass& pass, const float (&acc)[Positions / 2]) const {
+    const auto lane = static_cast<int>(threadIdx.x) % kWarpSize;
     const int64_t volume = int64_t{layout.depth.output * layout.height.output} * layout.width.output;
     float* channels[2];
     float bias[2];
@@ -84,20 +88,20 @@ struct StoreOutputs {
 #pragma unroll
     for (int j = 0; j < Positions / 8; ++j) {
       if (j % 8 == 0) {
-        places = place_of(pass, opaque(4 * j + lane), volume);
+        places = place_of(pass, optimization_barrier(4 * j + lane), volume);
       }
       const int64_t place = __shfl_sync(~0U, places, j % 8 * 4 + lane % 4);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         if (exists[i] && place >= 0) {
-          store_pair(channels[i] + (place >> 1), {sums[4 * j + 2 * i] + bias[i], sums[4 * j + 2 * i + 1] + bias[i]},
+          store_pair(channels[i] + (place >> 1), {acc[4 * j + 2 * i] + bias[i], acc[4 * j + 2 * i + 1] + bias[i]},
                      Aligned, (place & 1) != 0, layout.width.stride);
         }
       }
     }
   }
 
-  __device__ void add(const Pass& pass, const float (&sums)[1][Positions / 2]) const {
+  __device__ void add(const Pass& pass, const float (&acc)[1][Positions / 2]) const {
     const bool is_empty = layout.depth.phases[pass.depth].taps == 0 || layout.height.phases[pass.height].taps == 0 ||
                           layout.width.phases[pass.width].taps == 0;
     if (is_empty || __all_sync(~0U, tile.first_channel + thread_channel() >= layout.group_out)) {
@@ -105,11 +109,11 @@ struct StoreOutputs {
     }
     if (layout.width.stride == 1 && layout.width.output % 2 == 0 &&
         reinterpret_cast<uintptr_t>(operands.output) % sizeof(float2) == 0) {
-      if (!store_as_one_run(sums[0])) {
-        store<true>(pass, sums[0]);
+      if (!store_as_one_run(acc[0])) {
+        store<true>(pass, acc[0]);
       }
     } else {
-      store<false>(pass, sums[0]);
+      store<false>(pass, acc[0]);
     }
   }
 
@@ -162,9 +166,9 @@ void run_wgmma(const Plan& plan, const Operands& operands, cudaStream_t stream) 
   const GemmLayout layout = as_planned("conv_transpose3d", layout_of(plan.problem, plan.target));
   if (layout.has_empty_phase) {
     const auto [batch, channels, depth, height, width] = plan.output_shape;
-    constexpr int kResidentBlocks = 8;
-    launch(fill_kernel, {.blocks = dim3(kResidentBlocks * plan.target.multiprocessors), .threads = kFillThreads},
-           plan.target, stream, operands, batch * channels, depth * height * width, static_cast<int>(channels));
+    constexpr int kBlocksPerSm = 8;
+    launch_kernel(fill_kernel, {.grid = dim3(kBlocksPerSm * plan.target.multiprocessors), .threads = kFillThreads},
+                  plan.target, stream, operands, batch * channels, depth * height * width, static_cast<int>(channels));
   }
   launch_gemm(layout.parts == 1 ? wgmma_kernel<1> : wgmma_kernel<2>, layout, plan.target, operands, stream);
 }

@@ -1,12 +1,14 @@
-// The fused path: the pipeline of conv_transpose3d/gemm.cuh, for a pooling window as large as the stride, 2 along
-// width.
+// The fused path: conv_transpose3d's implicit GEMM, with the norm, the pooling and the GELU in its epilogue. It needs a
+// pooling window equal to the stride, and 2 along width. A window is then all the phases of one cell.
 //
-// A window is then all the phases of one cell. A pass holds both phases along width of whole rows, and each channel's
-// row lies in the registers of four neighbouring lanes, so its moments cost two shuffles each. The normalized values
-// are summed over the passes in registers, and only the GELU of that sum is stored.
+// A consumer warpgroup owns 64 channels of whole rows, and a pass accumulates both phases along width. One channel's
+// row lies in the registers of one quad, so its mean and its variance cost two shuffles each. The normalized values are
+// summed over the passes in registers, and only the GELU of that sum is stored. Beside the pipeline, shared memory
+// holds the norm's gain and shift.
 #include "assay/kernels/common/choose_path.hpp"
-#include "assay/kernels/common/lanes.cuh"
-#include "assay/kernels/conv_transpose3d/gemm.cuh"
+#include "assay/kernels/common/sm80/math.cuh"
+#include "assay/kernels/common/sm80/warp.cuh"
+#include "assay/kernels/conv_transpose3d/implicit_gemm.cuh"
 #include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
 
 namespace assay::kernels::deconv_norm_pool_gelu {
@@ -17,7 +19,7 @@ using namespace conv_transpose3d;
 constexpr int kPositions = 80;
 constexpr int kWidthPhases = 2;
 
-struct Finish {
+struct EpilogueParams {
   Norm norm;
   float epsilon;
 };
@@ -29,21 +31,22 @@ struct Columns {
   float gain[kWidthPhases * kPositions];
   float shift[kWidthPhases * kPositions];
 };
-static_assert(sizeof(Columns) <= sizeof(GemmHeader::scratch));
+static_assert(sizeof(Columns) <= sizeof(SharedStorage::scratch));
 
-__device__ Columns& shared_columns() { return *reinterpret_cast<Columns*>(gemm_header().scratch); }
+__device__ Columns& shared_columns() { return *reinterpret_cast<Columns*>(shared_storage().scratch); }
 
 /// GELU in its erf form, from Abramowitz and Stegun's formula 7.1.26, whose erf is within 1.5e-7. It takes a third of
 /// the instructions of erff.
-__device__ float quick_gelu(float x) {
+__device__ float gelu_approx(float x) {
   const float size = fabsf(x);
-  const float t = quick_reciprocal(1 + 0.3275911F / std::numbers::sqrt2_v<float> * size);
+  const float t = rcp_approx(1 + 0.3275911F / std::numbers::sqrt2_v<float> * size);
   const float series =
       t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
-  return fmaxf(x, 0) - size * series * quick_exp2(x * x * (-std::numbers::log2e_v<float> / 2) - 1);
+  return fmaxf(x, 0) - size * series * ex2_approx(x * x * (-std::numbers::log2e_v<float> / 2) - 1);
 }
 
 /// A warpgroup's positions are whole rows of `Pitch` cells. Of every eight cells a thread holds two: four columns.
+/// It holds them for two channels, so `row_channel` counts its rows of outputs as 2 * row + channel.
 template <int Pitch, int Parts>
 struct NormPoolGelu {
   static constexpr int kRows = kPositions / Pitch;
@@ -51,19 +54,19 @@ struct NormPoolGelu {
 
   const GemmLayout& layout;
   const Operands& operands;
-  const Finish& parameters;
+  const EpilogueParams& params;
   Tile tile;
   float biases[2];  ///< Like the offset, loaded at the start, so that nothing waits for them.
   float offset;
   float pooled[kPositions / 2] = {};
 
-  __device__ NormPoolGelu(const GemmLayout& gemm_layout, const Operands& all_operands, const Finish& finish_parameters,
-                          const Tile& own_tile)
+  __device__ NormPoolGelu(const GemmLayout& gemm_layout, const Operands& all_operands,
+                          const EpilogueParams& epilogue_params, const Tile& own_tile)
       : layout(gemm_layout),
         operands(all_operands),
-        parameters(finish_parameters),
+        params(epilogue_params),
         tile(own_tile),
-        offset(*finish_parameters.norm.offset) {
+        offset(*epilogue_params.norm.offset) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int channel = min(tile.first_channel + thread_channel() + 8 * i, layout.group_out - 1);
@@ -71,7 +74,7 @@ struct NormPoolGelu {
     }
   }
 
-  __device__ static float activate(float x) { return Parts == 1 ? quick_gelu(x) : gelu(x); }
+  __device__ static float activate(float x) { return Parts == 1 ? gelu_approx(x) : gelu(x); }
 
   /// The register of a row's cell `cell` of group `group`, for the thread's channel `channel`.
   __device__ static constexpr int slot(int row, int channel, int group, int cell) {
@@ -82,22 +85,22 @@ struct NormPoolGelu {
     return reinterpret_cast<const float4*>(values)[4 * group + thread_position() / 2];
   }
 
-  __device__ void add(const Pass& /*pass*/, float (&sums)[kWidthPhases][kPositions / 2]) {
+  __device__ void add(const Pass& /*pass*/, float (&acc)[kWidthPhases][kPositions / 2]) {
     if (layout.width.output == 16 * (kGroups - 1)) {
-      add_normalized<true>(sums);
+      add_normalized<true>(acc);
     } else {
-      add_normalized<false>(sums);
+      add_normalized<false>(acc);
     }
   }
 
   /// `Whole` rows fill all groups but the last, which is padding, so no column needs a test of its own.
   template <bool Whole>
-  __device__ void add_normalized(float (&sums)[kWidthPhases][kPositions / 2]) {
+  __device__ void add_normalized(float (&acc)[kWidthPhases][kPositions / 2]) {
     const int columns_left = layout.width.output - kWidthPhases * thread_position();
-    const float share = 1 / static_cast<float>(layout.width.output);
+    const float inverse_count = 1 / static_cast<float>(layout.width.output);
     const bool last_group_empty = Whole || layout.width.output <= 16 * (kGroups - 1);
     float means[kRows][2] = {};
-    float scales[kRows][2] = {};
+    float rstds[kRows][2] = {};
     // Cells past the row's end hold what their taps found, perhaps not even finite, and must be left out.
     const auto for_each_value = [&](const auto& body) {
 #pragma unroll
@@ -107,25 +110,27 @@ struct NormPoolGelu {
         }
         if (Whole || column / 4 * 16 + column % 4 < columns_left) {
 #pragma unroll
-          for (int line = 0; line < 2 * kRows; ++line) {
-            body(line / 2, line % 2, sums[column % 2][slot(line / 2, line % 2, column / 4, column % 4 / 2)]);
+          for (int row_channel = 0; row_channel < 2 * kRows; ++row_channel) {
+            body(row_channel / 2, row_channel % 2,
+                 acc[column % 2][slot(row_channel / 2, row_channel % 2, column / 4, column % 4 / 2)]);
           }
         }
       }
     };
     for_each_value([&](int row, int channel, float& value) { means[row][channel] += value; });
 #pragma unroll
-    for (int line = 0; line < 2 * kRows; ++line) {
-      means[line / 2][line % 2] = sum_over_lanes<1, 4>(means[line / 2][line % 2]) * share;
+    for (int row_channel = 0; row_channel < 2 * kRows; ++row_channel) {
+      means[row_channel / 2][row_channel % 2] =
+          warp_reduce_sum<1, 4>(means[row_channel / 2][row_channel % 2]) * inverse_count;
     }
     for_each_value([&](int row, int channel, float& value) {
       value -= means[row][channel];
-      scales[row][channel] += value * value;
+      rstds[row][channel] += value * value;
     });
 #pragma unroll
-    for (int line = 0; line < 2 * kRows; ++line) {
-      scales[line / 2][line % 2] =
-          rsqrtf(sum_over_lanes<1, 4>(scales[line / 2][line % 2]) * share + parameters.epsilon);
+    for (int row_channel = 0; row_channel < 2 * kRows; ++row_channel) {
+      rstds[row_channel / 2][row_channel % 2] =
+          rsqrtf(warp_reduce_sum<1, 4>(rstds[row_channel / 2][row_channel % 2]) * inverse_count + params.epsilon);
     }
 
 #pragma unroll
@@ -135,11 +140,11 @@ struct NormPoolGelu {
       }
       const float4 gain = four_columns(shared_columns().gain, group);
 #pragma unroll
-      for (int line = 0; line < 2 * kRows; ++line) {
-        const int at = slot(line / 2, line % 2, group, 0);
-        const float scale = scales[line / 2][line % 2];
-        pooled[at] += (sums[0][at] * gain.x + sums[1][at] * gain.y) * scale;
-        pooled[at + 1] += (sums[0][at + 1] * gain.z + sums[1][at + 1] * gain.w) * scale;
+      for (int row_channel = 0; row_channel < 2 * kRows; ++row_channel) {
+        const int at = slot(row_channel / 2, row_channel % 2, group, 0);
+        const float rstd = rstds[row_channel / 2][row_channel % 2];
+        pooled[at] += (acc[0][at] * gain.x + acc[1][at] * gain.y) * rstd;
+        pooled[at + 1] += (acc[0][at + 1] * gain.z + acc[1][at + 1] * gain.w) * rstd;
       }
     }
   }
@@ -148,7 +153,7 @@ struct NormPoolGelu {
     const int depth = layout.depth.output / layout.depth.stride;
     const int height = layout.height.output / layout.height.stride;
     const int width = layout.width.output / kWidthPhases;
-    const float share = 1 / static_cast<float>(layout.depth.stride * layout.height.stride * kWidthPhases);
+    const float inverse_count = 1 / static_cast<float>(layout.depth.stride * layout.height.stride * kWidthPhases);
     const bool pairs = width % 2 == 0 && reinterpret_cast<uintptr_t>(operands.output) % sizeof(float2) == 0;
     const int channel = tile.first_channel + thread_channel();
     const float rests[2] = {cancelled(biases[0], offset), cancelled(biases[1], offset)};
@@ -169,19 +174,21 @@ struct NormPoolGelu {
       if (8 * group >= width) {
         break;
       }
-      const int left = width - 8 * group - thread_position();
+      const int remaining = width - 8 * group - thread_position();
       const float4 shift = four_columns(shared_columns().shift, group);
       float2 values[2 * kRows];
 #pragma unroll
-      for (int line = 0; line < 2 * kRows; ++line) {
-        const int at = slot(line / 2, line % 2, group, 0);
-        values[line] = {activate(pooled[at] * share + ((shift.x + shift.y) * 0.5F + rests[line % 2])),
-                        activate(pooled[at + 1] * share + ((shift.z + shift.w) * 0.5F + rests[line % 2]))};
+      for (int row_channel = 0; row_channel < 2 * kRows; ++row_channel) {
+        const int at = slot(row_channel / 2, row_channel % 2, group, 0);
+        values[row_channel] = {
+            activate(pooled[at] * inverse_count + ((shift.x + shift.y) * 0.5F + rests[row_channel % 2])),
+            activate(pooled[at + 1] * inverse_count + ((shift.z + shift.w) * 0.5F + rests[row_channel % 2]))};
       }
 #pragma unroll
-      for (int line = 0; line < 2 * kRows; ++line) {
-        if (left > 0 && targets[line / 2] != nullptr && channel + line % 2 * 8 < layout.group_out) {
-          store_pair(targets[line / 2] + line % 2 * 8 * channel_size + 8 * group, values[line], pairs, left > 1, 1);
+      for (int row_channel = 0; row_channel < 2 * kRows; ++row_channel) {
+        if (remaining > 0 && targets[row_channel / 2] != nullptr && channel + row_channel % 2 * 8 < layout.group_out) {
+          store_pair(targets[row_channel / 2] + row_channel % 2 * 8 * channel_size + 8 * group, values[row_channel],
+                     pairs, remaining > 1, 1);
         }
       }
     }
@@ -193,14 +200,14 @@ struct NormPoolGelu {
 template <int Pitch, int Parts>
 __global__ void __launch_bounds__(kGemmThreads, 1)
     fused_kernel(const __grid_constant__ GemmLayout layout, const __grid_constant__ Operands operands,
-                 const __grid_constant__ Finish finish) {
+                 const __grid_constant__ EpilogueParams params) {
 #ifdef ASSAY_HOPPER
   if (const auto column = static_cast<int>(threadIdx.x); column < kWidthPhases * kPositions) {
-    shared_columns().gain[column] = column < layout.width.output ? finish.norm.gain[column] : 0;
-    shared_columns().shift[column] = column < layout.width.output ? finish.norm.shift[column] : 0;
+    shared_columns().gain[column] = column < layout.width.output ? params.norm.gain[column] : 0;
+    shared_columns().shift[column] = column < layout.width.output ? params.norm.shift[column] : 0;
   }
   run_gemm<kPositions, kWidthPhases, Parts>(
-      layout, operands, [&](const Tile& tile) { return NormPoolGelu<Pitch, Parts>(layout, operands, finish, tile); });
+      layout, operands, [&](const Tile& tile) { return NormPoolGelu<Pitch, Parts>(layout, operands, params, tile); });
 #else
   __trap();  // A Hopper was given code for another card: build with the architecture 90a.
 #endif
@@ -222,7 +229,8 @@ std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target
   }
   for (const int pitch : {16, 40, 80}) {
     if (auto layout = plan_gemm(convolution, {kPositions, kWidthPhases, pitch}, target)) {
-      // Started early with cold caches, this kernel often stalls in its first tile for longer than it gains.
+      // After an early programmatic dependent launch with cold caches, the first tile often stalls for longer than
+      // the overlap gains.
       layout->starts_early = false;
       return layout;
     }
@@ -241,7 +249,7 @@ void run_fused(const Plan& plan, const Operands& operands, const Norm& norm, cud
   const GemmLayout layout = as_planned("deconv_norm_pool_gelu", layout_of(plan.problem, plan.target));
   const int pitch = layout.row_pitch.value();
   launch_gemm(layout.parts == 1 ? kernel_for<1>(pitch) : kernel_for<2>(pitch), layout, plan.target, operands, stream,
-              Finish{norm, plan.problem.epsilon});
+              EpilogueParams{norm, plan.problem.epsilon});
 }
 
 }  // namespace assay::kernels::deconv_norm_pool_gelu

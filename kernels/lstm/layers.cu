@@ -1,9 +1,9 @@
-// The tuned paths, layer by layer: one matrix product gives the input's share of the gates at all steps, and then a
-// recurrence adds that of the state. The product has read a layer's input before the recurrence writes its output, so
+// The tuned paths, layer by layer: one GEMM gives the input's share of the gates at all steps, and then a
+// recurrence adds that of the state. The GEMM has read a layer's input before the recurrence writes its output, so
 // one sequence serves all layers. The workspace holds the gates, and with a head also that sequence and a cell state.
 #include "assay/kernels/common/projection.hpp"
 #include "assay/kernels/lstm/paths.hpp"
-#include "assay/kernels/lstm/sweep.cuh"
+#include "assay/kernels/lstm/recurrence.cuh"
 
 namespace assay::kernels::lstm {
 namespace {
@@ -107,8 +107,8 @@ class Layers {
 }  // namespace
 
 bool can_run_layers(const Problem& problem, const Target& target) {
-  constexpr int64_t kMostStates = int64_t{1} << 30;
-  return state_floats(problem) <= kMostStates &&
+  constexpr int64_t kMaxStates = int64_t{1} << 30;
+  return state_floats(problem) <= kMaxStates &&
          can_project(target, problem.batch * problem.steps, std::max(problem.features, problem.width()),
                      std::max(kGates * problem.hidden, problem.head));
 }

@@ -12,7 +12,7 @@ Path fastest_path(const Problem& problem, const Target& target) {
   if (!can_run_layers(problem, target)) {
     return Path::kDirect;
   }
-  return target.architecture == 90 && problem.hidden <= kMostClusterUnits ? Path::kCluster : Path::kStepwise;
+  return target.is_hopper() && problem.hidden <= kMaxClusterUnits ? Path::kCluster : Path::kStepwise;
 }
 
 }  // namespace

@@ -6,7 +6,9 @@
 namespace assay::kernels::lstm {
 
 /// The largest hidden size whose recurrent weights fit the registers of a cluster.
-inline constexpr int kMostClusterUnits = 256;
+inline constexpr int kMaxClusterUnits = 256;
+/// Its name in version 0.1.
+inline constexpr int kMostClusterUnits = kMaxClusterUnits;
 
 constexpr int64_t state_floats(const Problem& problem) { return problem.batch * problem.width(); }
 

@@ -1,63 +1,68 @@
 // The stepwise path's recurrence: one launch a step, for layers whose weights fit no cluster, and cards without any.
+// Programmatic dependent launch overlaps each launch with the step before it.
 //
-// A warp owns one hidden unit of eight samples. Its lanes share the terms, read the weights from L2, and then trade
-// sums until each has one gate of one sample. h comes from the output of the step before. All arithmetic is float32.
-#include "assay/kernels/common/copies.cuh"
-#include "assay/kernels/common/launch.cuh"
-#include "assay/kernels/lstm/sweep.cuh"
+// A warp owns one hidden unit of eight samples, and its lanes split K. Each lane holds 32 accumulators in registers:
+// four gates by eight samples. A reduce-scatter by shuffle then leaves each lane one gate of one sample. There is no
+// shared memory: the weights come from L2, and h from the output of the step before. All arithmetic is float32.
+#include <cuda/cmath>
+
+#include "assay/kernels/common/launch_kernel.cuh"
+#include "assay/kernels/common/sm80/load_store.cuh"
+#include "assay/kernels/common/sm80/warp.cuh"
+#include "assay/kernels/lstm/recurrence.cuh"
 
 namespace assay::kernels::lstm {
 namespace {
 
-constexpr int kWarpSamples = kWarpThreads / kGates;
+constexpr int kWarpSamples = kWarpSize / kGates;
 constexpr int kBlockUnits = 8;
 
-/// Lane l gets the warp's total of `sums[l]`.
+/// Lane l gets the warp's total of `acc[l]`.
 template <int Count>
-__device__ float own_total(const float (&sums)[Count]) {
+__device__ float warp_reduce_scatter(const float (&acc)[Count]) {
   if constexpr (Count == 1) {
-    return sums[0];
+    return acc[0];
   } else {
     constexpr int kHalf = Count / 2;
     const bool upper = (threadIdx.x & kHalf) != 0;
     float kept[kHalf];
 #pragma unroll
     for (int i = 0; i < kHalf; ++i) {
-      kept[i] = (upper ? sums[i + kHalf] : sums[i]) + __shfl_xor_sync(~0U, upper ? sums[i] : sums[i + kHalf], kHalf);
+      kept[i] = (upper ? acc[i + kHalf] : acc[i]) + __shfl_xor_sync(~0U, upper ? acc[i] : acc[i + kHalf], kHalf);
     }
-    return own_total(kept);
+    return warp_reduce_scatter(kept);
   }
 }
 
 /// The recurrent share of this lane's gate and sample, from the unit's first row of weights and the samples' h.
 template <bool Aligned>
-__device__ float multiply(const float* weights, const MatrixPart& h) {
+__device__ float recurrent_dot(const float* weights, const MatrixView& h) {
   const int hidden = h.columns;
-  float sums[kWarpThreads] = {};
+  float acc[kWarpSize] = {};
 #pragma unroll 1
-  for (int term = static_cast<int>(threadIdx.x) % kWarpThreads * 4; term < hidden; term += 4 * kWarpThreads) {
-    const int left = Aligned ? 4 : hidden - term;
+  for (int k = static_cast<int>(threadIdx.x) % kWarpSize * 4; k < hidden; k += 4 * kWarpSize) {
+    const int remaining = Aligned ? 4 : hidden - k;
     float4 rows[kGates];
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
-      rows[gate] = load_four(weights + int64_t{gate} * hidden * hidden + term, left, Aligned);
+      rows[gate] = load128(weights + int64_t{gate} * hidden * hidden + k, remaining, Aligned);
     }
 #pragma unroll
     for (int i = 0; i < kWarpSamples; ++i) {
-      const float4 four = load_four(h.start + min(i, h.rows - 1) * h.pitch + term, left, Aligned);
+      const float4 state = load128(h.start + min(i, h.rows - 1) * h.pitch + k, remaining, Aligned);
 #pragma unroll
       for (int gate = 0; gate < kGates; ++gate) {
-        sums[i * kGates + gate] = add_products(sums[i * kGates + gate], rows[gate], four);
+        acc[i * kGates + gate] = fma_dot4(acc[i * kGates + gate], rows[gate], state);
       }
     }
   }
-  return own_total(sums);
+  return warp_reduce_scatter(acc);
 }
 
 /// For one unit of the eight samples from `first` on.
 __device__ void take_step(const Layer& layer, const Sweep& sweep, int step, int unit, int64_t first) {
   const int hidden = layer.hidden;
-  const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
   const int gate = lane % kGates;
   const int64_t sample = min(first + lane / kGates, int64_t{layer.batch - 1});
   const int64_t place = sample * layer.sample_pitch + step * sweep.step_pitch;
@@ -69,12 +74,12 @@ __device__ void take_step(const Layer& layer, const Sweep& sweep, int step, int 
   float c = last_c == nullptr ? 0 : last_c[state];
   const float* last_h = step == 0 ? sweep.h0 : sweep.output + (step - 1) * sweep.step_pitch;
   const int64_t pitch = step == 0 ? hidden : layer.sample_pitch;
-  const MatrixPart h{last_h + first * pitch, pitch, static_cast<int>(layer.batch - first), hidden};
+  const MatrixView h{last_h + first * pitch, pitch, static_cast<int>(layer.batch - first), hidden};
   const float* weights = sweep.recurrent.weight + int64_t{unit} * hidden;
   float sum = 0;
   if (last_h != nullptr) {
-    sum = is_vector_aligned(weights, hidden) && is_vector_aligned(h.start) ? multiply<true>(weights, h)
-                                                                           : multiply<false>(weights, h);
+    sum = is_vector_aligned(weights, hidden) && is_vector_aligned(h.start) ? recurrent_dot<true>(weights, h)
+                                                                           : recurrent_dot<false>(weights, h);
   }
   const auto gate_at = [own = activate(gate == 2, sum + (from_input + bias))](int which) {
     return __shfl_sync(~0U, own, which, kGates);
@@ -90,14 +95,14 @@ __device__ void take_step(const Layer& layer, const Sweep& sweep, int step, int 
   }
 }
 
-__global__ void __launch_bounds__(kBlockUnits* kWarpThreads, 2)
+__global__ void __launch_bounds__(kBlockUnits* kWarpSize, 2)
     step_kernel(const __grid_constant__ Layer layer, int step) {
   const Sweep& sweep = layer.sweeps[blockIdx.y];
   const int unit_blocks = ceil_div(layer.hidden, kBlockUnits);
-  const int unit = static_cast<int>(blockIdx.x % unit_blocks * kBlockUnits + threadIdx.x / kWarpThreads);
+  const int unit = static_cast<int>(blockIdx.x % unit_blocks * kBlockUnits + threadIdx.x / kWarpSize);
   const int first = static_cast<int>(blockIdx.x / unit_blocks) * kWarpSamples;
-  await_earlier_kernel();
-  admit_next_kernel();
+  pdl_wait();
+  pdl_launch_dependents();
   if (unit < layer.hidden && step < sweep.steps) {
     take_step(layer, sweep, step, unit, first);
   }
@@ -106,13 +111,14 @@ __global__ void __launch_bounds__(kBlockUnits* kWarpThreads, 2)
 }  // namespace
 
 void run_stepwise(const Layer& layer, const Target& target, cudaStream_t stream) {
-  const Grid grid{
-      .blocks = dim3(ceil_div(layer.hidden, kBlockUnits) * ceil_div(layer.batch, kWarpSamples), layer.directions),
-      .threads = kBlockUnits * kWarpThreads,
-      .overlaps = true,
+  const LaunchConfig config{
+      .grid =
+          dim3(cuda::ceil_div(layer.hidden, kBlockUnits) * cuda::ceil_div(layer.batch, kWarpSamples), layer.directions),
+      .threads = kBlockUnits * kWarpSize,
+      .pdl = true,
   };
   for (int step = 0; step < layer.sweeps[0].steps; ++step) {
-    launch(step_kernel, grid, target, stream, layer, step);
+    launch_kernel(step_kernel, config, target, stream, layer, step);
   }
 }
 

@@ -1,25 +1,27 @@
 // The rows path. The maximum is separable, so it is taken over depth and height first, and over width second.
 //
 // A warp owns a few consecutive output rows. For each, a lane loads the same 16 bytes from all the input rows under it,
-// all loads in flight together, and leaves their maximum in the warp's own shared memory. The lanes then pool that one
-// row along width and store consecutive outputs. Warps share nothing, so there is no block barrier.
+// with all loads in flight together, and reduces them in registers. Shared memory holds the result: one row of column
+// maxima for each output row. The lanes then pool that row along width, and their stores coalesce. Warps share nothing,
+// so there is no __syncthreads.
 //
 // Input rows that several windows share are loaded again, from L1 or L2. That costs less than it seems: blocks are
 // short and run in memory order, so the GPU as a whole reads device memory once, from front to back, at its full rate.
 #include <algorithm>
 #include <cmath>
+#include <cuda/cmath>
 #include <limits>
 
 #include "assay/kernels/common/divisor.hpp"
 #include "assay/kernels/common/error.hpp"
-#include "assay/kernels/common/ptx.cuh"
+#include "assay/kernels/common/sm80/math.cuh"
+#include "assay/kernels/common/sm80/warp.cuh"
 #include "assay/kernels/max_pool3d/window.hpp"
 
 namespace assay::kernels::max_pool3d {
 namespace {
 
-constexpr int kWarp = 32;
-constexpr int kMostWarps = 8;
+constexpr int kMaxWarps = 8;
 constexpr int kSharedBytes = 48 * 1024;
 constexpr int kVectorFloats = 4;
 
@@ -28,7 +30,7 @@ struct alignas(sizeof(T) * Count) Vector {
   T items[Count];
 };
 
-struct Arguments {
+struct Params {
   Axis depth;
   Axis height;
   Axis width;
@@ -83,15 +85,15 @@ struct Columns {
 
 /// Pools `Floats` neighbouring columns of one output row over depth and height, into vector `slot` of `columns`.
 template <int Size, int Floats, bool Indexed>
-__device__ void pool_columns(const Arguments& args, int row, int vector, const Columns& columns, int slot) {
-  const auto [plane, h] = args.output_height.divide(row);
-  const auto [channel, d] = args.output_depth.divide(plane);
-  const Window<Size> along_d(args.depth, d);
-  const Window<Size> along_h(args.height, h);
-  const auto height = static_cast<int>(args.height.size);
-  const int row_vectors = args.row_vectors.value();
-  const auto* source = reinterpret_cast<const Vector<float, Floats>*>(args.input) +
-                       int64_t{channel} * (static_cast<int>(args.depth.size) * height * row_vectors);
+__device__ void pool_columns(const Params& params, int row, int vector, const Columns& columns, int slot) {
+  const auto [plane, h] = params.output_height.divide(row);
+  const auto [channel, d] = params.output_depth.divide(plane);
+  const Window<Size> along_d(params.depth, d);
+  const Window<Size> along_h(params.height, h);
+  const auto height = static_cast<int>(params.height.size);
+  const int row_vectors = params.row_vectors.value();
+  const auto* source = reinterpret_cast<const Vector<float, Floats>*>(params.input) +
+                       int64_t{channel} * (static_cast<int>(params.depth.size) * height * row_vectors);
 
   Vector<float, Floats> best;
   Vector<int, Floats> origin;
@@ -109,7 +111,7 @@ __device__ void pool_columns(const Arguments& args, int row, int vector, const C
 #pragma unroll
       for (int k = 0; k < Floats; ++k) {
         origin.items[k] = displaces(loaded.items[k], best.items[k]) ? input_row : origin.items[k];
-        best.items[k] = max_keeping_nan(best.items[k], loaded.items[k]);
+        best.items[k] = max_nan(best.items[k], loaded.items[k]);
       }
     }
   }
@@ -121,10 +123,10 @@ __device__ void pool_columns(const Arguments& args, int row, int vector, const C
 
 /// Pools the warp's columns along width, for its output number `output`, stored at `position`.
 template <int Size, bool Indexed>
-__device__ void pool_width(const Arguments& args, const Columns& columns, int output, int64_t position) {
-  const auto width = static_cast<int>(args.width.size);
-  const auto [row, w] = args.output_width.divide(output);
-  const Window<Size> along_w(args.width, w);
+__device__ void pool_width(const Params& params, const Columns& columns, int output, int64_t position) {
+  const auto width = static_cast<int>(params.width.size);
+  const auto [row, w] = params.output_width.divide(output);
+  const Window<Size> along_w(params.width, w);
   float best = -INFINITY;
   int best_index = std::numeric_limits<int>::max();
 #pragma unroll(Size > 0 ? Size : 1)
@@ -137,41 +139,41 @@ __device__ void pool_width(const Arguments& args, const Columns& columns, int ou
           isnan(value) ? !isnan(best) || index > best_index : value > best || (value == best && index < best_index);
       best_index = wins ? index : best_index;
     }
-    best = max_keeping_nan(best, value);
+    best = max_nan(best, value);
   }
-  args.output[position] = best;
+  params.output[position] = best;
   if constexpr (Indexed) {
-    args.indices[position] = best_index;
+    params.indices[position] = best_index;
   }
 }
 
 template <int Size, int Floats, bool Indexed>
-__global__ void __launch_bounds__(kMostWarps* kWarp) rows_kernel(const __grid_constant__ Arguments args) {
+__global__ void __launch_bounds__(kMaxWarps* kWarpSize) rows_kernel(const __grid_constant__ Params params) {
   extern __shared__ float4 shared[];
   const auto lane = static_cast<int>(threadIdx.x);
-  const auto first_row = static_cast<int>((blockIdx.x * blockDim.y + threadIdx.y) * args.warp_rows);
-  const int rows = min(args.warp_rows, args.rows - first_row);
+  const auto first_row = static_cast<int>((blockIdx.x * blockDim.y + threadIdx.y) * params.warp_rows);
+  const int rows = min(params.warp_rows, params.rows - first_row);
   if (rows <= 0) {
     return;
   }
-  const int warp_floats = args.warp_rows * static_cast<int>(args.width.size);
+  const int warp_floats = params.warp_rows * static_cast<int>(params.width.size);
   float* values = reinterpret_cast<float*>(shared) + threadIdx.y * warp_floats;
   const Columns columns{.values = values, .origins = reinterpret_cast<int*>(values + blockDim.y * warp_floats)};
 
 #pragma unroll 1
-  for (int slot = lane; slot < rows * args.row_vectors.value(); slot += kWarp) {
-    const auto [row, vector] = args.row_vectors.divide(slot);
-    pool_columns<Size, Floats, Indexed>(args, first_row + row, vector, columns, slot);
+  for (int slot = lane; slot < rows * params.row_vectors.value(); slot += kWarpSize) {
+    const auto [row, vector] = params.row_vectors.divide(slot);
+    pool_columns<Size, Floats, Indexed>(params, first_row + row, vector, columns, slot);
   }
   __syncwarp();
-  const int64_t first_output = int64_t{first_row} * args.output_width.value();
+  const int64_t first_output = int64_t{first_row} * params.output_width.value();
 #pragma unroll 1
-  for (int output = lane; output < rows * args.output_width.value(); output += kWarp) {
-    pool_width<Size, Indexed>(args, columns, output, first_output + output);
+  for (int output = lane; output < rows * params.output_width.value(); output += kWarpSize) {
+    pool_width<Size, Indexed>(params, columns, output, first_output + output);
   }
 }
 
-using Kernel = void (*)(Arguments);
+using Kernel = void (*)(Params);
 
 template <int Size>
 Kernel kernel_of_size(bool vectors, bool indexed) {
@@ -202,8 +204,8 @@ int64_t row_shared_bytes(const Problem& problem) {
 /// set-up over several passes.
 int rows_per_warp(int row_vectors, bool vectors) {
   constexpr int kScalarPasses = 8;
-  int rows = std::max((vectors ? 1 : kScalarPasses) * kWarp / row_vectors, 1);
-  while (4 * rows * row_vectors < 3 * round_up(rows * row_vectors, kWarp)) {
+  int rows = std::max((vectors ? 1 : kScalarPasses) * kWarpSize / row_vectors, 1);
+  while (4 * rows * row_vectors < 3 * round_up(rows * row_vectors, kWarpSize)) {
     ++rows;
   }
   return rows;
@@ -211,8 +213,8 @@ int rows_per_warp(int row_vectors, bool vectors) {
 
 /// Whether 32-bit arithmetic holds along this axis, and every window has a tap to start from.
 bool suits(const Axis& axis, int64_t windows) {
-  constexpr int64_t kLongest = int64_t{1} << 28;
-  if (std::max({axis.size, span_of(axis), axis.stride, axis.dilation}) > kLongest) {
+  constexpr int64_t kMaxExtent = int64_t{1} << 28;
+  if (std::max({axis.size, span_of(axis), axis.stride, axis.dilation}) > kMaxExtent) {
     return false;
   }
   for (int64_t window = 0; window < windows && window * axis.stride < axis.padding; ++window) {
@@ -226,12 +228,12 @@ bool suits(const Axis& axis, int64_t windows) {
 }  // namespace
 
 bool rows_path_serves(const Plan& plan) {
-  constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
+  constexpr int64_t kMaxInt = std::numeric_limits<int>::max();
   const Problem& problem = plan.problem;
   const auto [batch, channels, depth, height, width] = plan.output_shape;
-  return plan.target.architecture >= 80 && is_contiguous(problem) && row_shared_bytes(problem) <= kSharedBytes &&
-         problem.depth.size * problem.height.size * problem.width.size <= kLargestInt &&
-         batch * channels * depth * height <= kLargestInt / 2 && suits(problem.depth, depth) &&
+  return plan.target.is_ampere_or_newer() && is_contiguous(problem) && row_shared_bytes(problem) <= kSharedBytes &&
+         problem.depth.size * problem.height.size * problem.width.size <= kMaxInt &&
+         batch * channels * depth * height <= kMaxInt / 2 && suits(problem.depth, depth) &&
          suits(problem.height, height) && suits(problem.width, width);
 }
 
@@ -241,7 +243,7 @@ void run_rows(const Plan& plan, const float* input, float* output, int64_t* indi
   const bool vectors = problem.width.size % kVectorFloats == 0 &&
                        reinterpret_cast<uintptr_t>(input) % sizeof(Vector<float, kVectorFloats>) == 0;
   const auto row_vectors = static_cast<int>(problem.width.size / (vectors ? kVectorFloats : 1));
-  const Arguments args{
+  const Params params{
       .depth = problem.depth,
       .height = problem.height,
       .width = problem.width,
@@ -255,10 +257,11 @@ void run_rows(const Plan& plan, const float* input, float* output, int64_t* indi
       .output = output,
       .indices = indices,
   };
-  const auto warp_bytes = static_cast<int>(args.warp_rows * row_shared_bytes(problem));
-  const int warps = std::min(kMostWarps, kSharedBytes / warp_bytes);
-  const int blocks = ceil_div(args.rows, warps * args.warp_rows);
-  kernel_for(problem, vectors)<<<blocks, dim3(kWarp, warps), static_cast<size_t>(warps) * warp_bytes, stream>>>(args);
+  const auto warp_bytes = static_cast<int>(params.warp_rows * row_shared_bytes(problem));
+  const int warps = std::min(kMaxWarps, kSharedBytes / warp_bytes);
+  const int blocks = cuda::ceil_div(params.rows, warps * params.warp_rows);
+  kernel_for(problem,
+             vectors)<<<blocks, dim3(kWarpSize, warps), static_cast<size_t>(warps) * warp_bytes, stream>>>(params);
   check_cuda(cudaGetLastError(), "max_pool3d: launching the rows kernel");
 }
 

@@ -62,26 +62,26 @@ struct Attend {
              biases[pair_at(problem, sample, j, k) * problem.heads + head];
     };
 
-    float largest = -INFINITY;
+    float row_max = -INFINITY;
     for (int64_t k = 0; k < problem.size; ++k) {
-      largest = fmaxf(largest, score(k));
+      row_max = fmaxf(row_max, score(k));
     }
-    float* sums = gated + in_row(j);
+    float* acc = gated + in_row(j);
     for (int64_t c = 0; c < width; ++c) {
-      sums[c] = 0;
+      acc[c] = 0;
     }
-    float total = 0;
+    float row_sum = 0;
     for (int64_t k = 0; k < problem.size; ++k) {
-      const float weight = expf(score(k) - largest);
+      const float weight = expf(score(k) - row_max);
       const float* value = values + in_row(k);
-      total += weight;
+      row_sum += weight;
       for (int64_t c = 0; c < width; ++c) {
-        sums[c] += weight * value[c];
+        acc[c] += weight * value[c];
       }
     }
     const float* normalized = operands.output + pair_at(problem, sample, i, j) * problem.channels;
     for (int64_t c = 0; c < width; ++c) {
-      sums[c] = sums[c] / total * sigmoid(operands.gate(head * width + c, normalized, problem.channels));
+      acc[c] = acc[c] / row_sum * sigmoid(operands.gate(head * width + c, normalized, problem.channels));
     }
   }
 };

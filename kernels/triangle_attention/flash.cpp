@@ -1,5 +1,6 @@
 // The flash path: the norm with the biases, four projections, the attention with its gate, and the output projection.
-// Each launch overlaps the end of the one before it, which is most of what a small problem can gain.
+// With programmatic dependent launch, each kernel overlaps the end of the one before it. That is most of what a small
+// problem can gain.
 #include "assay/kernels/triangle_attention/flash.hpp"
 
 #include <numbers>
@@ -15,10 +16,10 @@ Stages stages_of(const Problem& problem, const Operands& operands) {
 }
 
 std::optional<int64_t> flash_workspace_bytes(const Problem& problem, const Target& target) {
-  constexpr int64_t kMostBiases = int64_t{1} << 30;
+  constexpr int64_t kMaxBiases = int64_t{1} << 30;
   if (problem.head_channels() > kWidestHead || problem.head_channels() % 4 != 0 ||
       !can_project(target, problem.pairs(), problem.channels, problem.channels) ||
-      problem.batch * padded_size(problem) * padded_size(problem) > kMostBiases / problem.heads) {
+      problem.batch * padded_size(problem) * padded_size(problem) > kMaxBiases / problem.heads) {
     return std::nullopt;
   }
   return bias_floats(problem) * int64_t{sizeof(float)} +

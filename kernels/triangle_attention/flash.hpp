@@ -9,7 +9,8 @@ namespace assay::kernels::triangle_attention {
 inline constexpr int kTileKeys = 32;
 inline constexpr int kWidestHead = 64;
 
-/// Biases lie as the tensor cores hold scores: in pieces of 16 queries by 8 keys, with four neighbours for each lane.
+/// Biases are stored in the layout of an MMA's accumulator: in pieces of 16 queries by 8 keys, with each lane's four
+/// values side by side.
 inline constexpr int kPieceBiases = 128;
 
 constexpr int64_t padded_size(const Problem& problem) { return round_up<int64_t>(problem.size, kTileKeys); }
@@ -18,7 +19,7 @@ constexpr int64_t bias_floats(const Problem& problem) {
   return problem.batch * problem.heads * padded_size(problem) * padded_size(problem);
 }
 
-/// The normalized pairs wait in the output.
+/// The parameters that all of a path's kernels take. The normalized pairs wait in the output.
 struct Stages {
   Problem problem;
   Operands operands;
@@ -28,9 +29,9 @@ struct Stages {
   float* biases;
 
   [[nodiscard]] ASSAY_HOST_DEVICE float* bias_at(int sample, int head, int query, int key) const {
-    const int64_t strip = (sample * problem.heads + head) * (padded_size / 16) + query / 16;
+    const int64_t m_tile = (sample * problem.heads + head) * (padded_size / 16) + query / 16;
     const int lane = query % 8 * 4 + key % 8 / 2;
-    return biases + (strip * (padded_size / 8) + key / 8) * kPieceBiases + (lane * 4 + query % 16 / 8 * 2 + key % 2);
+    return biases + (m_tile * (padded_size / 8) + key / 8) * kPieceBiases + (lane * 4 + query % 16 / 8 * 2 + key % 2);
   }
 };
 

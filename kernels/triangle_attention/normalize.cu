@@ -1,12 +1,16 @@
-// The flash path's first kernel. Eight lanes normalize one pair and project it to each head's bias. They read it once
-// from memory, and then again from L1. The grid covers the padding of the biases too.
+// The flash path's first kernel: the LayerNorm, and the projection to each head's bias.
+//
+// Eight lanes own one pair, and reduce over it by shuffle, so there is no shared memory. They read the pair once from
+// device memory, and then again from L1, so registers do not limit the channels.
+// The grid covers the padding of the biases too.
 #include <numbers>
 
 #include "assay/kernels/common/divisor.hpp"
-#include "assay/kernels/common/lanes.cuh"
-#include "assay/kernels/common/launch.cuh"
+#include "assay/kernels/common/launch_kernel.cuh"
+#include "assay/kernels/common/sm80/math.cuh"
+#include "assay/kernels/common/sm80/warp.cuh"
 #include "assay/kernels/triangle_attention/flash.hpp"
-#include "assay/kernels/triangle_attention/norm.cuh"
+#include "assay/kernels/triangle_attention/layer_norm.cuh"
 
 namespace assay::kernels::triangle_attention {
 namespace {
@@ -23,7 +27,7 @@ __device__ void prefetch_parameters(const Stages& stages) {
   const int64_t offset = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kSectorFloats;
   const auto prefetch = [offset](const float* start, int64_t count) {
     if (start != nullptr && offset < count) {
-      prefetch_to_l2(start + offset);
+      prefetch_l2(start + offset);
     }
   };
   if (offset < channels * channels) {
@@ -39,7 +43,7 @@ __device__ void prefetch_parameters(const Stages& stages) {
 
 template <bool Aligned>
 __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_constant__ Stages stages, Divisor padded) {
-  admit_next_kernel();
+  pdl_launch_dependents();
   const Problem& problem = stages.problem;
   const Operands& operands = stages.operands;
   const int member = static_cast<int>(threadIdx.x) % kPairLanes;
@@ -50,47 +54,46 @@ __global__ void __launch_bounds__(kThreads) normalize_kernel(const __grid_consta
   const int64_t pair = pair_at(problem, sample, query, key);
   const auto channels = static_cast<int>(problem.channels);
   const auto heads = static_cast<int>(problem.heads);
-  const auto four = [](const float* start, int channel) { return load_four(start + channel, 4, Aligned); };
-  const auto for_each_four = [&](const auto& body) {
+  const auto load = [](const float* start, int channel) { return load128(start + channel, 4, Aligned); };
+  const auto for_each_vector = [&](const auto& body) {
 #pragma unroll 2
     for (int channel = 4 * member; channel < (exists ? channels : 0); channel += 4 * kPairLanes) {
-      body(channel, four(operands.pairs + pair * channels, channel));
+      body(channel, load(operands.pairs + pair * channels, channel));
     }
   };
   prefetch_parameters(stages);
-  const bool hidden = !exists || (problem.masking == Masking::kQueryKey && is_masked(operands, pair));
+  const bool masked = !exists || (problem.masking == Masking::kQueryKey && is_masked(operands, pair));
 
   float sum = 0;
-  for_each_four([&](int /*channel*/, float4 z) { sum += sum_of(z); });
-  const float mean = sum_over_lanes<1, kPairLanes>(sum) / static_cast<float>(channels);
+  for_each_vector([&](int /*channel*/, float4 z) { sum += sum_of(z); });
+  const float mean = warp_reduce_sum<1, kPairLanes>(sum) / static_cast<float>(channels);
   float squares = 0;
-  for_each_four(
-      [&](int /*channel*/, float4 z) { squares = add_products(squares, centered(z, mean), centered(z, mean)); });
-  const float scale = rsqrtf(sum_over_lanes<1, kPairLanes>(squares) / static_cast<float>(channels) + problem.epsilon);
+  for_each_vector(
+      [&](int /*channel*/, float4 z) { squares = fma_dot4(squares, centered(z, mean), centered(z, mean)); });
+  const float rstd = rsqrtf(warp_reduce_sum<1, kPairLanes>(squares) / static_cast<float>(channels) + problem.epsilon);
 
   for (int first_head = 0; first_head < heads; first_head += kPassHeads) {
     float biases[kPassHeads] = {};
-    for_each_four([&](int channel, float4 z) {
-      const float4 x =
-          normalized(centered(z, mean), scale, four(operands.gain, channel), four(operands.shift, channel));
+    for_each_vector([&](int channel, float4 z) {
+      const float4 x = normalized(centered(z, mean), rstd, load(operands.gain, channel), load(operands.shift, channel));
 #pragma unroll
       for (int i = 0; i < kPassHeads; ++i) {
-        biases[i] = add_products(
-            biases[i], x, four(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
+        biases[i] = fma_dot4(biases[i], x,
+                             load(operands.bias.weight + min(first_head + i, heads - 1) * problem.channels, channel));
       }
       if (first_head == 0) {
-        store_four(operands.output + pair * channels + channel, x, 4, Aligned);
+        store128(operands.output + pair * channels + channel, x, 4, Aligned);
       }
     });
     float own = 0;
 #pragma unroll
     for (int i = 0; i < kPassHeads; ++i) {
-      const float total = sum_over_lanes<1, kPairLanes>(biases[i]);
+      const float total = warp_reduce_sum<1, kPairLanes>(biases[i]);
       own = member == i ? total : own;
     }
     if (const int head = first_head + member; member < kPassHeads && head < heads) {
       own += operands.bias.bias == nullptr ? 0 : operands.bias.bias[head];
-      *stages.bias_at(sample, head, query, key) = hidden ? -INFINITY : own * std::numbers::log2e_v<float>;
+      *stages.bias_at(sample, head, query, key) = masked ? -INFINITY : own * std::numbers::log2e_v<float>;
     }
   }
 }
@@ -101,9 +104,9 @@ void normalize(const Stages& stages, const Target& target, cudaStream_t stream) 
   const Operands& operands = stages.operands;
   const bool aligned = has_aligned_norm(operands) && is_vector_aligned(operands.bias.weight);
   const int64_t positions = stages.problem.batch * stages.padded_size * stages.padded_size;
-  launch(aligned ? normalize_kernel<true> : normalize_kernel<false>,
-         {.blocks = dim3(positions / (kThreads / kPairLanes)), .threads = kThreads}, target, stream, stages,
-         Divisor(stages.padded_size));
+  launch_kernel(aligned ? normalize_kernel<true> : normalize_kernel<false>,
+                {.grid = dim3(positions / (kThreads / kPairLanes)), .threads = kThreads}, target, stream, stages,
+                Divisor(stages.padded_size));
 }
 
 }  // namespace assay::kernels::triangle_attention

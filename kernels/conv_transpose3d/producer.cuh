@@ -1,8 +1,12 @@
-// The implicit GEMM's producers: from global memory into the ring of stages.
+// The implicit GEMM's producer warpgroups, which take turns to fill a stage. Weights arrive by bulk copy. Inputs pass
+// through registers, where they are rounded to TF32 or split for 3xTF32, and are stored K-major.
 #pragma once
 
-#include "assay/kernels/common/launch.cuh"
-#include "assay/kernels/conv_transpose3d/gemm_schedule.cuh"
+#include "assay/kernels/common/sm80/load_store.cuh"
+#include "assay/kernels/common/sm80/math.cuh"
+#include "assay/kernels/common/sm90/pdl.cuh"
+#include "assay/kernels/common/sm90/warpgroup.cuh"
+#include "assay/kernels/conv_transpose3d/schedule.cuh"
 
 namespace assay::kernels::conv_transpose3d {
 
@@ -16,18 +20,18 @@ class GemmProducer : GemmSchedule {
       : GemmSchedule(layout, Positions, Phases, Stacked > 0), operands_(operands) {}
 
   __device__ void run(int producer) const {
-    await_earlier_kernel();  // For the packed weights.
-    Ring ring;
+    pdl_wait();  // Programmatic dependent launch: the kernel before this one packs the weights.
+    PipelineState write_state;
     int turn = 0;
     Pairs pairs = {};
     for_each_tile([&](const Tile& tile) {
       for_each_pass([&](const Pass& pass) {
         for_each_stage(tile, pass, [&](const Stage& stage) {
           if (turn == producer) {
-            fill_stage(tile, pass, stage, ring, pairs);
+            fill_stage(tile, pass, stage, write_state, pairs);
           }
           turn = (turn + 1) % kProducerGroups;
-          ring.advance(layout_);
+          write_state.advance(layout_.stages);
         });
       });
     });
@@ -35,7 +39,7 @@ class GemmProducer : GemmSchedule {
 
  private:
   static constexpr int kTapVectors = Parts * 2 * (Stacked > 0 ? kStackedTaps * Stacked : kTileChannels);
-  static constexpr int kProducerWarps = kWarpgroupThreads / kWarpThreads;
+  static constexpr int kProducerWarps = kWarpgroupSize / kWarpSize;
   /// Only these producers have the registers to remember addresses from stage to stage.
   static constexpr bool kKeepsPairs = Parts == 1 && Phases == 1;
   /// What each producer thread has in flight.
@@ -44,16 +48,17 @@ class GemmProducer : GemmSchedule {
 
   /// The warps share the copies: one for each row and chunk, or for each tap if the phase skips some along width.
   __device__ void copy_weights(const Tile& tile, const Pass& pass, const Stage& stage, float4* target,
-                               uint64_t* filled) const {
+                               uint64_t* full_barrier) const {
     const GemmAxis& width = layout_.width;
     const bool whole_rows = width_taps(pass) == width.kernel;
     const int pieces = whole_rows ? 1 : width_taps(pass);
     const int piece_vectors = (whole_rows ? width.kernel : 1) * kTapVectors;
     const int depth_tap = layout_.depth.phases[pass.depth].first_tap + stage.depth_tap * layout_.depth.tap_step;
 #pragma unroll 1
-    for (int line = producer_warp(); line < stage.rows << layout_.stage_chunk_shift; line += kProducerWarps) {
-      const int chunk = stage.first_chunk + chunk_of(line);
-      const int row = stage.first_row + (line >> layout_.stage_chunk_shift);
+    for (int row_chunk = producer_warp(); row_chunk < stage.rows << layout_.stage_chunk_shift;
+         row_chunk += kProducerWarps) {
+      const int chunk = stage.first_chunk + chunk_of(row_chunk);
+      const int row = stage.first_row + (row_chunk >> layout_.stage_chunk_shift);
       const int height_tap = layout_.height.phases[pass.height].first_tap + row * layout_.height.tap_step;
       const int tap = (depth_tap * layout_.height.kernel + height_tap) * width.kernel +
                       (whole_rows ? 0 : width.phases[pass.width].first_tap);
@@ -61,16 +66,16 @@ class GemmProducer : GemmSchedule {
                            int64_t{(tile.weights * layout_.chunks + chunk) * layout_.kernel_taps() + tap} * kTapVectors;
 #pragma unroll 1
       for (int piece = 0; piece < pieces; ++piece) {
-        if (threadIdx.x % kWarpThreads == 0) {
-          start_bulk_copy(target + (line * pieces + piece) * piece_vectors,
-                          source + piece * width.tap_step * kTapVectors, piece_vectors * kVectorBytes, filled);
+        if (threadIdx.x % kWarpSize == 0) {
+          cp_async_bulk(target + (row_chunk * pieces + piece) * piece_vectors,
+                        source + piece * width.tap_step * kTapVectors, piece_vectors * kVectorBytes, full_barrier);
         }
       }
     }
   }
 
   __device__ static int producer_warp() {
-    return __shfl_sync(~0U, static_cast<int>(threadIdx.x) / kWarpThreads % kProducerWarps, 0);
+    return __shfl_sync(~0U, static_cast<int>(threadIdx.x) / kWarpSize % kProducerWarps, 0);
   }
 
   /// A producer thread stages pairs of neighbouring positions. The pitch is even, so a pair lies in one row.
@@ -82,12 +87,12 @@ class GemmProducer : GemmSchedule {
   using Values = float[kThreadPairs][2][kChunkChannels];
 
   /// Positions from one of a thread's pairs to its next.
-  static constexpr int kPairStep = 2 * kWarpgroupThreads;
+  static constexpr int kPairStep = 2 * kWarpgroupSize;
 
   __device__ void find_pairs(const Tile& tile, const Pass& pass, const Stage& stage, int first, int count,
                              Pairs& pairs) const {
     const auto within = [](int index, int size) { return static_cast<unsigned>(index) < static_cast<unsigned>(size); };
-    const auto term = [](int index, int stride) {
+    const auto offset_of = [](int index, int stride) {
       return static_cast<uint32_t>(index) * static_cast<uint32_t>(stride);
     };
     const int last_row = stage.first_row + stage.rows - 1;
@@ -105,7 +110,8 @@ class GemmProducer : GemmSchedule {
       const int x = cell.column + layout_.width.origin;
       const bool row_inside = position < count && cell.sample < layout_.batch && within(z, layout_.depth.size) &&
                               within(y, layout_.height.size);
-      const uint32_t offset = term(z, layout_.strides[0]) + term(y, layout_.strides[1]) + term(x, layout_.strides[2]);
+      const uint32_t offset =
+          offset_of(z, layout_.strides[0]) + offset_of(y, layout_.strides[1]) + offset_of(x, layout_.strides[2]);
       pairs[i] = {
           group + cell.sample * layout_.sample_stride + static_cast<int>(offset),
           row_inside ? (within(x, layout_.width.size) ? 1 : 0) + (within(x + 1, layout_.width.size) ? 2 : 0) : 0};
@@ -114,17 +120,17 @@ class GemmProducer : GemmSchedule {
 
   /// The producers' instructions compete with the tensor cores for the register file, so each one counts. Neighbouring
   /// threads take neighbouring pairs, so loads run along width.
-  __device__ void fill_stage(const Tile& tile, const Pass& pass, const Stage& stage, const Ring& ring,
+  __device__ void fill_stage(const Tile& tile, const Pass& pass, const Stage& stage, const PipelineState& write_state,
                              Pairs& pairs) const {
     constexpr int kBatchPositions = kThreadPairs * kPairStep;
     const int positions = tile_positions_ + (stage.rows - 1) * row_shift() + layout_.width.reach;
     const int chunks = 1 << layout_.stage_chunk_shift;
     const int warp = producer_warp();
-    uint64_t* filled = &gemm_header().filled[ring.slot];
+    uint64_t* full_barrier = &shared_storage().full_barrier[write_state.index];
 #pragma unroll 1
     for (int batch = 0; batch < positions; batch += kBatchPositions) {
-      const int first = batch + 2 * (static_cast<int>(threadIdx.x) % kWarpgroupThreads);
-      const bool with_last = batch + kBatchPositions - kPairStep + 2 * warp * kWarpThreads < positions;
+      const int first = batch + 2 * (static_cast<int>(threadIdx.x) % kWarpgroupSize);
+      const bool with_last = batch + kBatchPositions - kPairStep + 2 * warp * kWarpSize < positions;
       // They are still there from this producer's last stage, if that differed in its chunks alone.
       if (!kKeepsPairs || stage.first_chunk < kProducerGroups * chunks || positions > kBatchPositions) {
         find_pairs(tile, pass, stage, first, positions, pairs);
@@ -139,12 +145,14 @@ class GemmProducer : GemmSchedule {
           }
         }
         if (batch == 0 && chunk == 0) {  // While the first loads are on their way.
-          wait_for_phase(&gemm_header().emptied[ring.slot], ring.parity ^ 1U);
-          copy_weights(tile, pass, stage, ring.stage(layout_) + layout_.stage_input_vectors, filled);
+          mbarrier_wait(&shared_storage().empty_barrier[write_state.index], write_state.phase ^ 1U);
+          copy_weights(tile, pass, stage, stage_buffer(layout_, write_state) + layout_.stage_input_vectors,
+                       full_barrier);
         }
 #pragma unroll
         for (int j = 0; j < kThreadChunks; ++j) {
-          float4* target = ring.stage(layout_) + (chunk + j) * 2 * Parts * layout_.stage_positions + first;
+          float4* target =
+              stage_buffer(layout_, write_state) + (chunk + j) * 2 * Parts * layout_.stage_positions + first;
 #pragma unroll
           for (int i = 0; i < kThreadPairs; ++i) {
             if ((j == 0 || chunks > 1) && first + i * kPairStep < positions) {
@@ -155,8 +163,9 @@ class GemmProducer : GemmSchedule {
         }
       }
     }
+    // wgmma reads shared memory through the async proxy, which must see these stores.
     cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
-    cuda::ptx::mbarrier_arrive(filled);
+    cuda::ptx::mbarrier_arrive(full_barrier);
   }
 
   /// Zeros for positions outside the input, and for channels past the group's last. Unless `with_last`, the warp's last
@@ -179,12 +188,12 @@ class GemmProducer : GemmSchedule {
     };
     if (layout_.aligned_pairs && present >= kChunkChannels) {
       for_each_load(
-          [](const Pair& pair, int /*k*/, int offset) { return load_two_or_zeros(pair.inside, pair.start, offset); });
+          [](const Pair& pair, int /*k*/, int offset) { return ldg64_or_zero(pair.inside, pair.start, offset); });
     } else {
       for_each_load([&](const Pair& pair, int k, int offset) {
         const int inside = k < present ? pair.inside : 0;
-        return float2{load_or_zero(inside & 1, pair.start, offset),
-                      load_or_zero(inside & 2, pair.start + layout_.strides[2], offset)};
+        return float2{ldg32_or_zero(inside & 1, pair.start, offset),
+                      ldg32_or_zero(inside & 2, pair.start + layout_.strides[2], offset)};
       });
     }
   }
@@ -192,13 +201,14 @@ class GemmProducer : GemmSchedule {
   __device__ void store_chunk(const float (&values)[kChunkChannels], float4* target) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float* four = values + 4 * half;
-      const float4 high{round_to_tf32(four[0]), round_to_tf32(four[1]), round_to_tf32(four[2]), round_to_tf32(four[3])};
+      const float* vector = values + 4 * half;
+      const float4 high{round_to_tf32(vector[0]), round_to_tf32(vector[1]), round_to_tf32(vector[2]),
+                        round_to_tf32(vector[3])};
       target[half * layout_.stage_positions] = high;
       if constexpr (Parts == 2) {
         target[(2 + half) * layout_.stage_positions] = {
-            round_to_tf32(four[0] - high.x), round_to_tf32(four[1] - high.y), round_to_tf32(four[2] - high.z),
-            round_to_tf32(four[3] - high.w)};
+            round_to_tf32(vector[0] - high.x), round_to_tf32(vector[1] - high.y), round_to_tf32(vector[2] - high.z),
+            round_to_tf32(vector[3] - high.w)};
       }
     }
   }

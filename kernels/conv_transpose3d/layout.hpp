@@ -1,9 +1,14 @@
-// A transposed convolution as an implicit GEMM: its geometry, and how it is cut into stages.
+// A transposed convolution as an implicit GEMM: its geometry, and how it is cut into pipeline stages.
 //
-// Along an axis, output `stride * cell + phase` is an ordinary convolution over cells with the taps of that phase.
+// A *tap* is one element of the filter. Along an axis, write an output's index as `stride * cell + phase`. The outputs
+// of one *phase* are then an ordinary convolution over the *cells*, with only the taps that reach that phase.
+//
 // Cells are numbered as *positions*: row-major over batch, depth, height and width, with rows and planes padded to a
-// *pitch* that leaves zeros between them. A tap along height or width is then a constant shift of the position, so
-// one run of staged inputs serves all such taps, and a tile of positions need not respect rows, planes or samples.
+// *pitch* that leaves zeros between them. A tap along height or width is then a constant shift of the position. So one
+// run of staged inputs serves all such taps, and a tile of positions may cross rows, planes and samples.
+//
+// The GEMM's M is output channels and its N is positions, except on the planes path, which exchanges them. Its K is
+// taps times input channels. A *chunk* is the eight input channels of one wgmma, and a *vector* is 16 bytes.
 #pragma once
 
 #include "assay/kernels/common/divisor.hpp"
@@ -11,19 +16,21 @@
 
 namespace assay::kernels::conv_transpose3d {
 
-inline constexpr int kMostPhases = 8;
-/// Output channels of one tile: the rows of a wgmma.
+inline constexpr int kMaxPhases = 8;
+/// Output channels of one tile: the M of a wgmma.
 inline constexpr int kTileChannels = 64;
 /// Depth taps whose channels the planes path multiplies side by side.
 inline constexpr int kStackedTaps = 3;
-/// Input channels of one wgmma: two vectors of four.
+/// Input channels of one chunk: the K of a wgmma, and two vectors of four.
 inline constexpr int kChunkChannels = 8;
 inline constexpr int kVectorBytes = 16;
+/// Warpgroups of a block.
 inline constexpr int kConsumerGroups = 2;
 inline constexpr int kProducerGroups = 2;
-inline constexpr int kMostStages = 8;
-inline constexpr int kMostProducts = 128;
-/// Shared memory before the first stage, for barriers and an epilogue's own use.
+inline constexpr int kMaxStages = 8;
+/// wgmmas of one stage.
+inline constexpr int kMaxProducts = 128;
+/// Shared memory before the first stage, for the mbarriers and an epilogue's own use.
 inline constexpr int kHeaderBytes = 2048;
 
 /// Tap j of a phase is number `first_tap + j * tap_step` of the kernel, and reads input `cell + lead - j * input_step`.
@@ -44,12 +51,12 @@ struct GemmAxis {
   /// Over all taps, the least offset of an input from its cell, and the distance from there to the greatest.
   int origin = 0;
   int reach = 0;
-  std::array<Phase, kMostPhases> phases{};
+  std::array<Phase, kMaxPhases> phases{};
 };
 
 /// What a kernel asks of the layout.
 struct GemmShape {
-  int group_positions = 0;  ///< Positions of one consumer warpgroup: the columns of a wgmma.
+  int group_positions = 0;  ///< Positions of one consumer warpgroup: the N of a wgmma.
   int width_phases = 1;     ///< Phases along width that one pass accumulates side by side.
   int pitch = 0;            ///< Positions of a row, or 0 for the least that is even.
   /// For the planes path: a packed tap has kStackedTaps times so many channels, and no tile starts in one sample and
@@ -75,7 +82,7 @@ struct GemmLayout {
   bool positions_are_outputs = false;
   /// Whether some phase has no tap, so that its outputs are the bias.
   bool has_empty_phase = false;
-  /// Whether the GEMM may start as the weight packing begins, or only as it ends.
+  /// Whether the weight packing triggers the GEMM's programmatic dependent launch as it begins, or only by ending.
   bool starts_early = true;
   int batch = 0;
   int groups = 0;
@@ -85,14 +92,14 @@ struct GemmLayout {
   Divisor channel_tiles{1};  ///< Of output channels, in a group.
   Divisor weight_sets{1};    ///< Groups times channel tiles.
   int tiles = 0;             ///< Position tiles times groups times channel tiles.
-  int parts = 0;             ///< TF32 numbers for each operand: 1, or a high and a low one.
+  int parts = 0;             ///< TF32 numbers for each operand: 1, or 2 for 3xTF32.
   int tile_channels = kTileChannels;
   int stacked_taps = 1;
   Divisor samples{1};  ///< The batch, and with stacked taps the further outputs of its last sample.
 
-  /// A stage holds, for one depth tap, `stage_rows` height taps and 2^`stage_chunk_shift` chunks: first the inputs, as
-  /// [chunk][part][half][stage_positions] vectors, and then the weights, as [row][chunk][width
-  /// tap][part][half][channel].
+  /// A stage holds, for one depth tap, `stage_rows` height taps (filter rows) and 2^`stage_chunk_shift` chunks.
+  /// The inputs come first, as [chunk][part][half of K][stage_positions] vectors.
+  /// The weights follow, as [row][chunk][width tap][part][half of K][channel] vectors.
   int stage_rows = 0;
   int stage_chunk_shift = 0;
   int stage_positions = 0;
@@ -110,8 +117,8 @@ struct GemmLayout {
   bool has_triple = false;
   std::array<Product, 3> triple{};
   /// The wgmmas of a full stage, for one width phase after the other. A stage of fewer rows takes the first of each.
-  std::array<int, kMostPhases> first_products{};
-  std::array<Product, kMostProducts> products{};
+  std::array<int, kMaxPhases> first_products{};
+  std::array<Product, kMaxProducts> products{};
 
   /// Vectors of packed weights for one tap and chunk.
   [[nodiscard]] ASSAY_HOST_DEVICE int tap_vectors() const { return parts * 2 * stacked_taps * tile_channels; }

@@ -1,23 +1,27 @@
-// The order of tiles, passes and stages, which the implicit GEMM's producers and consumers both follow.
+// The implicit GEMM's shared storage and its persistent tile scheduler: the order of tiles, passes and stages that
+// producers and consumers both follow.
 #pragma once
 
-#include "assay/kernels/common/wgmma.cuh"
-#include "assay/kernels/conv_transpose3d/gemm_layout.hpp"
+#include "assay/kernels/common/sm80/warp.cuh"
+#include "assay/kernels/common/sm90/mbarrier.cuh"
+#include "assay/kernels/common/sm90/pipeline.cuh"
+#include "assay/kernels/conv_transpose3d/layout.hpp"
 
 namespace assay::kernels::conv_transpose3d {
 
 #ifdef ASSAY_HOPPER
 
-struct GemmHeader {
-  uint64_t filled[kMostStages];
-  uint64_t emptied[kMostStages];
+/// The start of dynamic shared memory. The stages follow it.
+struct SharedStorage {
+  uint64_t full_barrier[kMaxStages];
+  uint64_t empty_barrier[kMaxStages];
   /// The epilogue's own. What a kernel writes here before run_gemm, all threads see after it has begun.
-  alignas(kVectorBytes) float scratch[(kHeaderBytes - 2 * kMostStages * sizeof(uint64_t)) / sizeof(float)];
+  alignas(kVectorBytes) float scratch[(kHeaderBytes - 2 * kMaxStages * sizeof(uint64_t)) / sizeof(float)];
 };
 
-__device__ inline GemmHeader& gemm_header() {
+__device__ inline SharedStorage& shared_storage() {
   extern __shared__ __align__(128) float4 gemm_shared[];
-  return *reinterpret_cast<GemmHeader*>(gemm_shared);
+  return *reinterpret_cast<SharedStorage*>(gemm_shared);
 }
 
 /// A position as a cell. Rows and columns beyond the axes' cells are padding.
@@ -52,6 +56,7 @@ struct Pass {
   int width;
 };
 
+/// The part of K that one stage holds.
 struct Stage {
   int depth_tap;
   int first_row;  ///< Among the phase's height taps.
@@ -59,21 +64,10 @@ struct Stage {
   int first_chunk;
 };
 
-/// A place in the ring of stages.
-struct Ring {
-  int slot = 0;
-  uint32_t parity = 0;
-
-  __device__ void advance(const GemmLayout& layout) {
-    if (++slot == layout.stages) {
-      slot = 0;
-      parity ^= 1U;
-    }
-  }
-  [[nodiscard]] __device__ float4* stage(const GemmLayout& layout) const {
-    return reinterpret_cast<float4*>(&gemm_header() + 1) + slot * layout.stage_vectors;
-  }
-};
+/// The shared memory of the stage that `state` is at.
+__device__ inline float4* stage_buffer(const GemmLayout& layout, const PipelineState& state) {
+  return reinterpret_cast<float4*>(&shared_storage() + 1) + state.index * layout.stage_vectors;
+}
 
 class GemmSchedule {
  protected:
@@ -100,8 +94,9 @@ class GemmSchedule {
     }
   }
 
-  /// A block takes consecutive tiles, with samples counting fastest, and first the few that lead in to them.
-  /// The tiles past the last sample have no planes, and so no stages: they let the last sums out.
+  /// The order of the planes path, whose samples are input planes. A block takes consecutive tiles, with samples
+  /// counting fastest. It first repeats the halo: up to two earlier tiles that add to its own outputs. The tiles past
+  /// the last sample have no stages, and only drain the accumulators.
   template <typename Body>
   __device__ void march(const Body& body) const {
     const auto first_of = [&](unsigned block) { return static_cast<int>(uint64_t{block} * layout_.tiles / gridDim.x); };
@@ -149,10 +144,10 @@ class GemmSchedule {
     }
   }
 
-  /// A consumer's warp is done with the stage in this slot, if there is one.
-  __device__ static void release(int slot) {
-    if (threadIdx.x % kWarpThreads == 0 && slot >= 0) {
-      cuda::ptx::mbarrier_arrive(&gemm_header().emptied[slot]);
+  /// A consumer warp has read this stage, and arrives at its empty barrier. A negative index stands for no stage.
+  __device__ static void release(int index) {
+    if (threadIdx.x % kWarpSize == 0 && index >= 0) {
+      cuda::ptx::mbarrier_arrive(&shared_storage().empty_barrier[index]);
     }
   }
 

@@ -1,4 +1,4 @@
-#include "assay/kernels/conv_transpose3d/gemm_layout.hpp"
+#include "assay/kernels/conv_transpose3d/layout.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -10,12 +10,12 @@ namespace assay::kernels::conv_transpose3d {
 namespace {
 
 /// Bounds every per-axis number, so that a product of two fits an int.
-constexpr int64_t kLongestAxis = (1 << 15) - 1;
-constexpr double kLargestIndex = 0x1p30;
+constexpr int64_t kMaxExtent = (1 << 15) - 1;
+constexpr double kMaxIndex = 0x1p30;
 
 bool fits(const Axis& axis, int64_t output) {
-  return axis.stride <= kMostPhases &&
-         std::max({axis.size, output, axis.padding, axis.kernel * axis.dilation}) <= kLongestAxis;
+  return axis.stride <= kMaxPhases &&
+         std::max({axis.size, output, axis.padding, axis.kernel * axis.dilation}) <= kMaxExtent;
 }
 
 GemmAxis plan_axis(const Axis& axis, int64_t output) {
@@ -47,7 +47,7 @@ GemmAxis plan_axis(const Axis& axis, int64_t output) {
 }
 
 /// Either no tap reaches past the pitch, or those that do find the zeros with which the next row starts.
-int least_pitch(const GemmAxis& axis) {
+int min_pitch(const GemmAxis& axis) {
   return std::min(axis.cells + axis.reach,
                   std::max({axis.cells, axis.size - axis.origin, axis.cells + axis.origin + axis.reach}));
 }
@@ -57,13 +57,13 @@ bool has_empty_phase(const GemmAxis& axis) {
                      [](const Phase& phase) { return phase.taps == 0; });
 }
 
-int most_taps(const GemmAxis& axis) { return std::ranges::max(axis.phases, {}, &Phase::taps).taps; }
+int max_taps(const GemmAxis& axis) { return std::ranges::max(axis.phases, {}, &Phase::taps).taps; }
 
 /// Sizes a stage of `rows` height taps and 2^`chunk_shift` chunks, and returns its bytes.
 int64_t size_stage(GemmLayout& layout, const GemmShape& shape, int rows, int chunk_shift) {
   const int64_t positions = int64_t{kConsumerGroups} * shape.group_positions + layout.width.reach +
                             int64_t{rows - 1} * layout.height.input_step * layout.row_pitch.value();
-  const int64_t width_taps = shape.width_phases == 1 ? most_taps(layout.width) : layout.width.kernel;
+  const int64_t width_taps = shape.width_phases == 1 ? max_taps(layout.width) : layout.width.kernel;
   const int64_t input_vectors = round_up<int64_t>(positions, 8) * 2 * layout.parts << chunk_shift;
   const int64_t vectors = input_vectors + (rows * width_taps * layout.tap_vectors() << chunk_shift);
   layout.stage_rows = rows;
@@ -78,47 +78,47 @@ int64_t size_stage(GemmLayout& layout, const GemmShape& shape, int rows, int chu
 /// enough chunks to be worth its barriers.
 bool plan_stages(GemmLayout& layout, const GemmShape& shape, const Target& target) {
   const int room = target.shared_bytes_per_block - kHeaderBytes;
-  const int height_taps = most_taps(layout.height);
+  const int height_taps = max_taps(layout.height);
   int rows = height_taps;
   const auto stage_fits = [&](int stage_rows, int chunk_shift, int stages) {
     return size_stage(layout, shape, stage_rows, chunk_shift) <= room / stages &&
-           (stage_rows * layout.width.kernel << chunk_shift) <= kMostProducts;
+           (stage_rows * layout.width.kernel << chunk_shift) <= kMaxProducts;
   };
   while (rows > 1 && !stage_fits(rows, 0, 3)) {
     --rows;
   }
   rows = ceil_div(height_taps, ceil_div(height_taps, rows));
-  constexpr int kEnoughColumns =
-      1600;  // Over a stage's wgmmas: beyond it, more stages hide more than larger ones save.
+  // N, summed over a stage's wgmmas. Beyond it, more stages hide more latency than larger ones save.
+  constexpr int kEnoughN = 1600;
   int chunk_shift = 0;
   while (layout.chunks % (2 << chunk_shift) == 0 &&
-         (rows * layout.width.kernel * shape.group_positions << chunk_shift) < kEnoughColumns &&
+         (rows * layout.width.kernel * shape.group_positions << chunk_shift) < kEnoughN &&
          stage_fits(rows, chunk_shift + 1, 3)) {
     ++chunk_shift;
   }
   if (!stage_fits(rows, chunk_shift, 2)) {
     return false;
   }
-  layout.stages = std::min(room / (layout.stage_vectors * kVectorBytes), kMostStages);
+  layout.stages = std::min(room / (layout.stage_vectors * kVectorBytes), kMaxStages);
   return true;
 }
 
-void list_products(GemmLayout& layout, const GemmShape& shape) {
+void list_wgmmas(GemmLayout& layout, const GemmShape& shape) {
   const GemmAxis& width = layout.width;
   const int chunks = 1 << layout.stage_chunk_shift;
   int count = 0;
   for (int index = 0; index < width.stride; ++index) {
     const Phase& phase = width.phases[index];
     layout.first_products[index] = count;
-    for (int line = 0; line < layout.stage_rows * chunks; ++line) {
+    for (int row_chunk = 0; row_chunk < layout.stage_rows * chunks; ++row_chunk) {
       for (int tap = 0; tap < phase.taps; ++tap) {
         // A stage holds the weights of one phase, or those of all in the kernel's order.
-        const int slot = shape.width_phases == 1 ? line * phase.taps + tap
-                                                 : line * width.kernel + phase.first_tap + tap * width.tap_step;
+        const int slot = shape.width_phases == 1 ? row_chunk * phase.taps + tap
+                                                 : row_chunk * width.kernel + phase.first_tap + tap * width.tap_step;
         layout.products[count++] = {
             .weights = slot * layout.tap_vectors(),
-            .inputs = line % chunks * 2 * layout.parts * layout.stage_positions -
-                      line / chunks * layout.height.input_step * layout.row_pitch.value() + phase.lead -
+            .inputs = row_chunk % chunks * 2 * layout.parts * layout.stage_positions -
+                      row_chunk / chunks * layout.height.input_step * layout.row_pitch.value() + phase.lead -
                       tap * width.input_step - width.origin,
         };
       }
@@ -136,7 +136,7 @@ void list_products(GemmLayout& layout, const GemmShape& shape) {
 
 std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& shape, const Target& target) {
   const auto [batch, channels, depth, height, width] = unchecked_output_shape(problem);
-  if (target.architecture != 90 || !fits(problem.depth, depth) || !fits(problem.height, height) ||
+  if (!target.is_hopper() || !fits(problem.depth, depth) || !fits(problem.height, height) ||
       !fits(problem.width, width)) {
     return std::nullopt;
   }
@@ -151,9 +151,9 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
     layout.tile_channels = shape.stacked_channels;
     layout.stacked_taps = kStackedTaps;
   }
-  const int pitch = shape.pitch > 0 ? shape.pitch : round_up(least_pitch(layout.width), 2);
+  const int pitch = shape.pitch > 0 ? shape.pitch : round_up(min_pitch(layout.width), 2);
   layout.row_pitch = Divisor(pitch);
-  layout.plane_rows = Divisor(least_pitch(layout.height));
+  layout.plane_rows = Divisor(min_pitch(layout.height));
   layout.sample_planes = Divisor(layout.depth.cells);
 
   const auto strides = input_strides(problem);
@@ -173,9 +173,9 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
                               real(problem.width.size) * real(strides[4]);
   const double tap_chunks = real(problem.groups * channel_tiles) * real(ceil_div<int64_t>(group_in, kChunkChannels)) *
                             real(problem.depth.kernel * problem.height.kernel * problem.width.kernel);
-  if (pitch < least_pitch(layout.width) || std::ranges::min(strides) < 0 ||
+  if (pitch < min_pitch(layout.width) || std::ranges::min(strides) < 0 ||
       std::max({positions, sample_positions, tiles, channel_span, real(group_in) * real(strides[1]) / 2, tap_chunks,
-                real(problem.in_channels), real(channels)}) > kLargestIndex) {
+                real(problem.in_channels), real(channels)}) > kMaxIndex) {
     return std::nullopt;
   }
   layout.sample_positions = Divisor(static_cast<int>(sample_positions));
@@ -201,7 +201,7 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
   if (!plan_stages(layout, shape, target)) {
     return std::nullopt;
   }
-  list_products(layout, shape);
+  list_wgmmas(layout, shape);
   return layout;
 }
 

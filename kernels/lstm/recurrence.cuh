@@ -1,9 +1,10 @@
 // What the two recurrences share: their work on one layer, and the activations.
 #pragma once
 
+#include <array>
 #include <numbers>
 
-#include "assay/kernels/common/ptx.cuh"
+#include "assay/kernels/common/sm80/math.cuh"
 #include "assay/kernels/lstm/lstm.hpp"
 
 namespace assay::kernels::lstm {
@@ -36,7 +37,7 @@ struct Layer {
 /// The sigmoid or the tanh. Both are within a few 2^-24, and exact when saturated.
 __device__ inline float activate(bool is_tanh, float x) {
   const float stretch = is_tanh ? 2 : 1;
-  return stretch * quick_reciprocal(1 + quick_exp2(-std::numbers::log2e_v<float> * stretch * x)) + (1 - stretch);
+  return stretch * rcp_approx(1 + ex2_approx(-std::numbers::log2e_v<float> * stretch * x)) + (1 - stretch);
 }
 
 void run_in_clusters(const Layer& layer, const Target& target, cudaStream_t stream);

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "assay/kernels/common/ptx.cuh"
+#include "assay/kernels/lstm/recurrence.cuh"
