@@ -17,7 +17,7 @@ namespace {
 
 /// Large cases take part if they are merely long, not if they need a GPU.
 constexpr double kLargestBytes = 8 << 20;
-constexpr double kMostFlops = 2e7;
+constexpr double kMaxFlops = 2e7;
 constexpr Tolerance kAllclose{.atol = 1e-4, .rtol = 1e-4};
 
 /// ASSAY_MUTATION_SEEDS, or the 20 of the published score.
@@ -85,7 +85,7 @@ class Mutation : public testing::Test {
       return selected.spec->make_problem(selected.item.params).tensor_bytes();
     };
     std::erase_if(cases, [&](const SelectedCase& selected) {
-      return bytes(selected) > kLargestBytes || selected.spec->make_problem(selected.item.params).flops > kMostFlops;
+      return bytes(selected) > kLargestBytes || selected.spec->make_problem(selected.item.params).flops > kMaxFlops;
     });
     std::ranges::stable_sort(cases, {}, bytes);  // Most wrong variants then fall before the slow cases.
     std::vector<Check> checks = plan_checks(cases, selection);

@@ -16,13 +16,13 @@ bool is_valid(const Spec& spec, const Params& params) {
 }
 
 Params draw_valid(const Spec& spec, Random& random) {
-  constexpr int kMostDraws = 1000;
-  for (int draw = 0; draw < kMostDraws; ++draw) {
+  constexpr int kMaxDraws = 1000;
+  for (int draw = 0; draw < kMaxDraws; ++draw) {
     if (Params params = spec.draw(random); is_valid(spec, params)) {
       return params;
     }
   }
-  throw InvalidArgument(concat(spec.name, " drew no valid parameters in ", kMostDraws, " tries"));
+  throw InvalidArgument(concat(spec.name, " drew no valid parameters in ", kMaxDraws, " tries"));
 }
 
 std::vector<int64_t> integers_or_none(const Params& params, const std::string& name) {

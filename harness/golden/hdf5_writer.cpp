@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kGrowthBytes = size_t{1} << 20;
 /// Below the first a chunk index outweighs the gain. Above the second, compression takes too long to be worth it.
 constexpr size_t kLeastCompressedBytes = size_t{4} << 10;
-constexpr size_t kMostCompressedBytes = size_t{32} << 20;
+constexpr size_t kMaxCompressedBytes = size_t{32} << 20;
 
 H5::H5File create_in_memory() {
   static std::atomic<int> files = 0;
@@ -46,7 +46,7 @@ void Hdf5Writer::add_dataset(const std::string& dataset, const at::Tensor& value
     const std::vector<hsize_t> extents(host.sizes().begin(), host.sizes().end());
     const auto rank = static_cast<int>(extents.size());
     const H5::DSetCreatPropList properties;
-    if (host.nbytes() >= kLeastCompressedBytes && host.nbytes() <= kMostCompressedBytes) {
+    if (host.nbytes() >= kLeastCompressedBytes && host.nbytes() <= kMaxCompressedBytes) {
       properties.setChunk(rank, extents.data());
       properties.setShuffle();
       properties.setDeflate(6);

@@ -20,8 +20,8 @@ void store(at::Tensor target, at::Tensor values) {
 }
 
 bool is_small_run(const at::Tensor& tensor) {
-  constexpr size_t kMostBytes = size_t{1} << 20;
-  return tensor.is_contiguous() && tensor.numel() > 0 && tensor.nbytes() <= kMostBytes;
+  constexpr size_t kMaxBytes = size_t{1} << 20;
+  return tensor.is_contiguous() && tensor.numel() > 0 && tensor.nbytes() <= kMaxBytes;
 }
 
 at::Tensor bytes_of_run(const at::Tensor& tensor) { return tensor.as_strided({tensor.numel()}, {1}).view(at::kByte); }

@@ -41,7 +41,7 @@ Input describe_input(std::string name, const at::Tensor& tensor) {
 double Problem::tensor_bytes() const { return bytes_of(inputs) + bytes_of(outputs); }
 
 void Problem::validate(const std::string& owner) const {
-  constexpr double kMostBytes = 0x1p48;
+  constexpr double kMaxBytes = 0x1p48;
   require(reference != nullptr && !outputs.empty(), owner, ": a problem needs a reference and an output");
   for (const Input& input : inputs) {
     require_axes(input.name, input.shape, {input.batch_axis, input.input_channel_axis, input.output_channel_axis});
@@ -53,7 +53,7 @@ void Problem::validate(const std::string& owner) const {
               "'", output.name, "' overwrites input ", *input, ", which must exist and have its shape and type");
     }
   }
-  require(tensor_bytes() <= kMostBytes, owner, ": tensors of ", tensor_bytes(), " bytes fit no machine");
+  require(tensor_bytes() <= kMaxBytes, owner, ": tensors of ", tensor_bytes(), " bytes fit no machine");
 }
 
 }  // namespace assay

@@ -235,8 +235,8 @@ Tensors Shaker::run(const Reference& reference, const Tensors& inputs) {
 
 at::Tensor Shaker::rounded(const at::Tensor& operand) {
   constexpr size_t kKeptOperands = 2;
-  constexpr int64_t kMostKeptElements = int64_t{1} << 22;
-  if (operand.is_inference() || operand.numel() > kMostKeptElements) {
+  constexpr int64_t kMaxKeptElements = int64_t{1} << 22;
+  if (operand.is_inference() || operand.numel() > kMaxKeptElements) {
     return shaken(operand, 0, 0, precision_);
   }
   for (const Rounded& kept : recent_) {

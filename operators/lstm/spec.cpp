@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "assay/harness/base/names.hpp"
-#include "assay/harness/spec/registry.hpp"
 #include "assay/harness/bench/graphed.hpp"
+#include "assay/harness/spec/registry.hpp"
 #include "assay/operators/common/candidates.hpp"
 #include "assay/operators/lstm/few_launches.hpp"
 #include "assay/reference/lstm.hpp"
@@ -43,7 +43,7 @@ std::function<Tensors(const Arguments&)> module_of(const Params& params) {
 }
 
 Problem make_problem(const Params& params) {
-  constexpr int64_t kMostLayers = 1024;
+  constexpr int64_t kMaxLayers = 1024;
   const Shape shape = params.integers("shape");
   require(shape.size() == 3, "shape must be batch,steps,input_size, but is ", params.text("shape"));
   const Options options = options_of(params);
@@ -55,7 +55,7 @@ Problem make_problem(const Params& params) {
                                      options.bidirectional,
                                      params.integer("head")};
   validate(sizes);
-  require(options.layers <= kMostLayers, "layers must be at most ", kMostLayers, ", but is ", options.layers);
+  require(options.layers <= kMaxLayers, "layers must be at most ", kMaxLayers, ", but is ", options.layers);
 
   Problem problem{.inputs = {{.name = "x", .shape = shape, .batch_axis = 0, .input_channel_axis = 2}}};
   for (const char* name : {"h0", "c0"}) {
@@ -206,8 +206,8 @@ const char* exclusion(const Family& family, Precision precision, const Params& p
   if (family.is_integral()) {
     return "whole numbers as recurrent weights amplify TF32's rounding at every step";
   }
-  constexpr int64_t kMostRememberedSteps = 128;
-  if (family.name == "long_memory" && params.integers("shape").at(1) > kMostRememberedSteps) {
+  constexpr int64_t kMaxRememberedSteps = 128;
+  if (family.name == "long_memory" && params.integers("shape").at(1) > kMaxRememberedSteps) {
     return "TF32's rounding piles up in so long a memory; 'strong_weights' stands in";
   }
   return "";

@@ -27,8 +27,8 @@ Reference reference_of(const Options& options) {
 
 /// The share of positions along axis `i` that some window reads. Rows and planes outside it need never be loaded.
 double share_read(const Options& options, size_t i, int64_t size, int64_t windows) {
-  constexpr int64_t kMostCounted = 1 << 20;
-  if (size > kMostCounted || options.kernel[i] > kMostCounted / windows) {
+  constexpr int64_t kMaxCounted = 1 << 20;
+  if (size > kMaxCounted || options.kernel[i] > kMaxCounted / windows) {
     return 1;
   }
   std::vector<bool> read(size);

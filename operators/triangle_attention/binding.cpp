@@ -2,8 +2,8 @@
 
 #include <c10/core/DeviceGuard.h>
 
-#include "assay/harness/core/device.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/core/device.hpp"
 #include "assay/operators/common/arguments.hpp"
 
 namespace assay::operators::triangle_attention {

@@ -3,8 +3,8 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
-#include "assay/harness/spec/registry.hpp"
 #include "assay/harness/bench/graphed.hpp"
+#include "assay/harness/spec/registry.hpp"
 #include "assay/operators/common/candidates.hpp"
 #include "assay/reference/triangle_attention.hpp"
 

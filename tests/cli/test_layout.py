@@ -23,6 +23,8 @@ def test_every_folder_of_the_harness_is_a_target():
 def test_the_harness_includes_downwards_only():
     for index, layer in enumerate(LAYERS):
         allowed = {f"assay/harness/{name}" for name in LAYERS[: index + 1]}
+        # A spec lists its input families, and those read its problem.
+        allowed |= {"assay/harness/inputs"} if layer == "spec" else set()
         for path, name in includes(f"harness/{layer}", "*"):
             if name.startswith("assay/") and not name.startswith("assay/kernels/common/"):
                 assert name.rpartition("/")[0] in allowed, f"{path} includes {name}"

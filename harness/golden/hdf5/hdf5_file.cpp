@@ -128,10 +128,10 @@ void Hdf5File::require_filters(const H5::DataSet& dataset, const std::string& na
 
 H5::DataSet Hdf5File::open_dataset(const std::string& dataset) const {
   if (const H5I_type_t kind = kind_of(dataset); kind != H5I_DATASET) {
-    constexpr size_t kMostListed = 12;
+    constexpr size_t kMaxListed = 12;
     std::vector<std::string> present = datasets();
-    if (present.size() > kMostListed) {
-      present.resize(kMostListed);
+    if (present.size() > kMaxListed) {
+      present.resize(kMaxListed);
       present.emplace_back("...");
     }
     const bool dangling = kind == H5I_BADID && H5Lexists(file_.getId(), dataset.c_str(), H5P_DEFAULT) > 0;
