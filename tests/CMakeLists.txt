@@ -84,12 +84,12 @@ foreach(folder cli report nn judge outside release)
   assay_add_pytest(${folder}.cpu cpu ${folder} "not gpu and not extra and not timed")
 endforeach()
 assay_add_pytest(timed.cpu "cpu;bench" . "timed and not gpu")
-# The longest entry starts first, so that a parallel run does not end on one core.
-set_tests_properties(judge.cpu PROPERTIES COST 1000)
 assay_add_pytest(cli.gpu gpu cli gpu)
 foreach(folder report nn judge outside)
   assay_add_pytest(${folder}.cuda cuda_tools ${folder} gpu)
 endforeach()
 # These need `scripts/setup --extras` and take minutes, so they are skipped unless ASSAY_EXTRAS is set.
 assay_add_pytest(extras extra . extra)
-set_tests_properties(extras PROPERTIES TIMEOUT 3600 PROCESSORS 2)
+set_tests_properties(extras PROPERTIES TIMEOUT 3600)
+# The longest entries start first, so that a parallel run does not end on one core.
+set_tests_properties(judge.cpu extras outside.cpu cli.cpu PROPERTIES COST 1000)
