@@ -76,7 +76,7 @@ def device(request):
 def cmake_tool(variable):
     """A program or setting that the build was configured with."""
     lines = (BIN.parent / "CMakeCache.txt").read_text().splitlines()
-    return next(line.partition("=")[2] for line in lines if line.startswith(f"{variable}:"))
+    return next((line.partition("=")[2] for line in lines if line.startswith(f"{variable}:")), "")
 
 
 def call(*command, code=0, **options):

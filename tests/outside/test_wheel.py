@@ -31,10 +31,8 @@ def installed(tmp_path_factory):
     environment["CMAKE_BUILD_PARALLEL_LEVEL"] = str(min(os.cpu_count(), 8))
     # Beside build/ and with its flags, so that ccache has every object already.
     with tempfile.TemporaryDirectory(prefix="build-", dir=ROOT) as build:
-        settings = [
-            f"--config-settings=build-dir={build}",
-            f"--config-settings=cmake.define.ASSAY_WERROR={cmake_tool('ASSAY_WERROR')}",
-        ]
+        same = [f"cmake.define.{name}={cmake_tool(name)}" for name in ("ASSAY_WERROR", "CMAKE_CUDA_HOST_COMPILER")]
+        settings = [f"--config-settings={setting}" for setting in (f"build-dir={build}", *same)]
         call("python", "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", *settings, ROOT)
     call("python", "-m", "pip", "install", "--no-index", *folder.glob("assay-*-py3-none-*.whl"))
     return call
