@@ -23,6 +23,8 @@ struct ElementError {
   bool misplaced = false;
   /// Misplaced, or beyond its allowance.
   bool outlier = false;
+  /// Its slack alone bounds it.
+  bool has_slack = false;
 
   /// Ranks the elements. Without an allowance the plain error does, and an outlier always outranks the rest.
   [[nodiscard]] ASSAY_HOST_DEVICE double excess() const {
@@ -41,8 +43,14 @@ struct Comparands {
   const uint8_t* may_be_nonfinite = nullptr;
   /// For Bound::kEquality, which only the elements' own type can decide: a double cannot hold every int64.
   const uint8_t* equal = nullptr;
+  /// May be null. See Expected::slack.
+  const double* slack = nullptr;
 
   [[nodiscard]] ASSAY_HOST_DEVICE ElementError compare(int64_t i) const {
+    if (slack != nullptr && slack[i] > 0 && bound != Bound::kTolerance) {
+      const bool within = std::isinf(slack[i]) || std::fabs(actual[i] - truth[i]) <= slack[i];
+      return {.allowed = slack[i], .outlier = !within, .has_slack = true};
+    }
     const bool actual_finite = std::isfinite(actual[i]);
     const bool truth_finite = std::isfinite(truth[i]);
     ElementError result{.compared = actual_finite && truth_finite};
@@ -86,14 +94,21 @@ struct ErrorSummary {
   double worst_truth = 0;
   double worst_actual = 0;
   double worst_allowed = 0;
+  double noise_fourths = 0;
+  double error_times_truth = 0;
+  double noise_times_truth_squares = 0;
+  int64_t with_slack = 0;
+  int64_t beyond_slack = 0;
 
   /// Of the element at position `i` alone.
   [[nodiscard]] ASSAY_HOST_DEVICE static ErrorSummary of(const Comparands& values, int64_t i) {
     const ElementError element = values.compare(i);
+    const double truth = element.compared ? values.truth[i] : 0;
+    const double noise_square = element.compared ? element.noise * element.noise : 0;
     return {
         .sums = {element.error * element.error, element.noise * element.noise, element.compared ? 1.0 : 0.0,
                  element.outlier ? 1.0 : 0.0},
-        .truth_squares = element.compared ? values.truth[i] * values.truth[i] : 0,
+        .truth_squares = truth * truth,
         .largest_error = element.error,
         .largest_noise = element.noise,
         .misplaced = element.misplaced ? 1 : 0,
@@ -103,6 +118,11 @@ struct ErrorSummary {
         .worst_truth = values.truth[i],
         .worst_actual = values.actual[i],
         .worst_allowed = element.allowed,
+        .noise_fourths = noise_square * noise_square,
+        .error_times_truth = element.compared ? (values.actual[i] - truth) * truth : 0,
+        .noise_times_truth_squares = noise_square * truth * truth,
+        .with_slack = element.has_slack ? 1 : 0,
+        .beyond_slack = element.has_slack && element.outlier ? 1 : 0,
     };
   }
 
@@ -112,6 +132,11 @@ struct ErrorSummary {
     largest_error = other.largest_error > largest_error ? other.largest_error : largest_error;
     largest_noise = other.largest_noise > largest_noise ? other.largest_noise : largest_noise;
     misplaced += other.misplaced;
+    noise_fourths += other.noise_fourths;
+    error_times_truth += other.error_times_truth;
+    noise_times_truth_squares += other.noise_times_truth_squares;
+    with_slack += other.with_slack;
+    beyond_slack += other.beyond_slack;
     first_outlier = other.first_outlier < first_outlier ? other.first_outlier : first_outlier;
     if (other.worst_excess > worst_excess || (other.worst_excess == worst_excess && other.worst < worst)) {
       worst_excess = other.worst_excess;

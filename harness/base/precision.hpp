@@ -31,4 +31,17 @@ constexpr bool allows_tf32(Precision precision) { return precision >= Precision:
 /// Whether tensors themselves may be stored in 16 bits, beyond the operands of matrix products.
 constexpr bool stores_halves(Precision precision) { return precision >= Precision::kFp16; }
 
+/// The bits after the point that a number keeps in this precision's format.
+constexpr int fraction_bits(Precision precision) {
+  if (precision <= Precision::kFp32) {
+    return 23;
+  }
+  return precision == Precision::kBf16 ? 7 : 10;
+}
+
+/// The largest relative error of rounding to that format.
+constexpr double rounding_unit(Precision precision) {
+  return 1.0 / static_cast<double>(int64_t{2} << fraction_bits(precision));
+}
+
 }  // namespace assay

@@ -16,6 +16,11 @@ constexpr double kLeastPrecisionElements = 100;
 /// The share of the signal that the allowance may reach before a pass means nothing.
 constexpr double kConclusiveShare = 1.0 / 3;
 
+/// With more of its elements than this left to their slack, an output is not decided.
+constexpr double kMaxSlackShare = 0.9;
+/// A truth that is this small beside its noise is zero but for float64's own rounding.
+constexpr double kZeroShare = 1e-5;
+
 std::string brief(double value) { return concat(std::setprecision(3), value); }
 
 double quotient(double error, double noise) { return error == 0 || std::isinf(noise) ? 0 : error / noise; }
@@ -51,6 +56,41 @@ WorstSlice find_worst_slice(const Statistics& statistics) {
   return worst;
 }
 
+/// The limit on the whole output's rms error over its rms noise, if a test of it is sound.
+std::optional<double> whole_rms_limit(const Statistics& statistics, const Subject& subject, const Rule& rule) {
+  if (rule.precision > Precision::kFp32 && rule.signed_normal && !subject.traits.is_gradient &&
+      statistics.total.compared >= kLeastPrecisionElements) {
+    return kPrecisionMargin;
+  }
+  const bool is_coarse = stores_halves(subject.traits.format) ||
+                         (rule.precision > Precision::kFp32 && rule.signed_normal && subject.traits.is_gradient);
+  if (!is_coarse || statistics.noise_fourths == 0 || std::isinf(statistics.noise_fourths)) {
+    return std::nullopt;
+  }
+  // Where a few elements carry the noise, its rms is less steady. The limit rises to 16 for a single one.
+  constexpr double kWidening = 10.0 / 3;
+  const double carriers = std::pow(statistics.total.noise_squares, 2) / statistics.noise_fourths;
+  const double unsteadiness = 1 / std::sqrt(carriers) - 1 / std::sqrt(kLeastPrecisionElements);
+  return kPrecisionMargin * (1 + kWidening * std::max(unsteadiness, 0.0));
+}
+
+/// The largest bias of an honest 16-bit output. Rounding errors do not go with the truth, unless they are shared.
+std::optional<double> bias_limit(const Statistics& statistics, const Traits& traits) {
+  if (!stores_halves(traits.format) || !traits.bias_noise ||
+      statistics.truth_squares <= statistics.total.noise_squares) {
+    return std::nullopt;
+  }
+  // A rounded constant, such as a scale, and a conversion that truncates.
+  const double constants = 1.5 * rounding_unit(traits.format);
+  const double shared = 6 * *traits.bias_noise;
+  const double by_chance =
+      kPrecisionMargin * std::sqrt(statistics.noise_times_truth_squares) / statistics.truth_squares;
+  const double second_order = statistics.total.noise_squares / statistics.truth_squares;
+  return std::max(constants, shared) + by_chance + second_order;
+}
+
+std::string percent(double share) { return brief(100 * share) + "%"; }
+
 void breach(Verdict& verdict, Breach rule, std::string reason) {
   verdict.breach = rule;
   verdict.reason = std::move(reason);
@@ -63,6 +103,9 @@ void apply_noise_rules(const Statistics& statistics, const Subject& subject, con
   verdict.ratio = std::max(peak, slice.ratio);
   verdict.rms_ratio = rms_ratio(statistics.total);
   verdict.largest_allowed = kMargin * statistics.largest_noise;
+  verdict.bias = statistics.truth_squares > 0 ? statistics.error_times_truth / statistics.truth_squares : 0;
+  const std::optional<double> rms_limit = whole_rms_limit(statistics, subject, rule);
+  const std::optional<double> most_bias = bias_limit(statistics, subject.traits);
   if (statistics.misplaced_nonfinite > 0) {
     verdict.ratio = std::numeric_limits<double>::infinity();
     breach(verdict, Breach::kNonFinite,
@@ -76,26 +119,39 @@ void apply_noise_rules(const Statistics& statistics, const Subject& subject, con
     breach(verdict, Breach::kSliceRms,
            concat("the rms error is ", brief(slice.ratio), " times the rms noise (limit ", kMargin, ") at ", range,
                   subject.position_of ? " of the samples" : concat(" of axis ", slice.axis)));
-  } else if (rule.precision > Precision::kFp32 && rule.signed_normal &&
-             statistics.total.compared >= kLeastPrecisionElements && verdict.rms_ratio > kPrecisionMargin) {
+  } else if (rms_limit && verdict.rms_ratio > *rms_limit) {
     breach(verdict, Breach::kWholeRms,
-           concat("the rms error is ", brief(verdict.rms_ratio), " times the rms noise of ", name_of(rule.precision),
-                  " (limit ", kPrecisionMargin, ")"));
+           concat("the rms error is ", brief(verdict.rms_ratio), " times the rms noise of ",
+                  name_of(std::max(rule.precision, subject.traits.format)), " (limit ", brief(*rms_limit), ")"));
+  } else if (most_bias && std::abs(verdict.bias) > *most_bias) {
+    breach(verdict, Breach::kBias,
+           concat("the values are ", percent(std::abs(verdict.bias)), verdict.bias > 0 ? " too large" : " too small",
+                  " as a whole, and rounding explains ", percent(*most_bias), " at most"));
   }
 }
 
 /// Why a pass would mean nothing, or an empty string.
-std::string why_inconclusive(const Statistics& statistics) {
+std::string why_inconclusive(const Statistics& statistics, const Subject& subject, const Rule& rule) {
   if (std::isinf(statistics.largest_noise)) {
     return "honest runs overflow on these inputs, so no error could fail";
   }
-  if (statistics.total.compared == 0) {
+  if (static_cast<double>(statistics.with_slack) >
+      kMaxSlackShare * static_cast<double>(element_count(statistics.shape))) {
+    return "nearly every element lies at a kink, a tie or a rounding boundary";
+  }
+  if (statistics.total.compared == 0 || subject.exact) {
+    return "";
+  }
+  const double noise = std::sqrt(statistics.total.noise_squares / statistics.total.compared);
+  const double signal = std::sqrt(statistics.truth_squares / statistics.total.compared);
+  // Some gradients vanish by symmetry, as that of a bias before a norm does. Then only noise is right.
+  if (subject.traits.is_gradient && !rule.extreme && signal <= kZeroShare * noise) {
     return "";
   }
   // An output that is zero however it is shaken has no signal, and yet is a strict check.
   const double floor = 2 * kMargin * std::numeric_limits<float>::min();
-  const double allowed = kMargin * std::sqrt(statistics.total.noise_squares / statistics.total.compared);
-  const double signal = std::sqrt(statistics.truth_squares / statistics.total.compared);
+  const bool is_coarse = stores_halves(subject.traits.format) || subject.traits.is_gradient;
+  const double allowed = (is_coarse ? whole_rms_limit(statistics, subject, rule).value_or(kMargin) : kMargin) * noise;
   if (allowed <= kConclusiveShare * signal + (signal == 0 ? floor : 0)) {
     return "";
   }
@@ -122,6 +178,14 @@ Verdict decide(const Statistics& statistics, const Subject& subject, const Rule&
     }
   }
 
+  if (verdict.breach == Breach::kNone && statistics.beyond_slack > 0) {
+    breach(verdict, Breach::kSlack, "at a kink or a tie, a value is none that either side gives");
+  }
+
+  const std::string doubt = tolerance ? "" : why_inconclusive(statistics, subject, rule);
+  if (rule.extreme && subject.traits.is_gradient && !doubt.empty()) {
+    verdict.breach = Breach::kNone;
+  }
   if (verdict.breach != Breach::kNone) {
     verdict.grade = Grade::kFail;
     verdict.location = locate_errors(statistics, sampled);
@@ -131,8 +195,8 @@ Verdict decide(const Statistics& statistics, const Subject& subject, const Rule&
     }
     worst.index.resize(subject.shape.size());
     verdict.worst = worst;
-  } else if (derived) {
-    verdict.reason = why_inconclusive(statistics);
+  } else {
+    verdict.reason = doubt;
     verdict.grade = verdict.reason.empty() ? Grade::kPass : Grade::kInconclusive;
   }
   return verdict;

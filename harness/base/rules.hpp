@@ -15,7 +15,7 @@ namespace assay {
 
 /// How many times the noise an error may be. The same for every operator and case.
 inline constexpr double kMargin = 32;
-/// The same for the whole output's rms error below fp32, on signed normal inputs.
+/// The same for the whole output's rms error: of a 16-bit output, and at tf32 on signed normal inputs.
 inline constexpr double kPrecisionMargin = 4;
 
 /// An explicit bound on each element: |actual - truth| <= atol + rtol * |truth|.
@@ -30,6 +30,8 @@ struct Rule {
   bool signed_normal = false;
   /// Replaces the noise for floating-point outputs.
   std::optional<Tolerance> tolerance;
+  /// The inputs are of a family that is designed to be hard. A gradient that they leave undecided cannot fail either.
+  bool extreme = false;
 };
 
 /// From best to worst.
@@ -51,6 +53,8 @@ enum class Breach : uint8_t {
   kWholeRms,      ///< Beyond kPrecisionMargin times the rms noise.
   kTolerance,
   kEquality,
+  kBias,   ///< The errors of a 16-bit output go with the truth, as those of a wrong scale do.
+  kSlack,  ///< At a kink, a tie or a rounding boundary, a value is none that either side gives.
 };
 
 inline constexpr auto kBreachNames = names_of<Breach>("rule", {{Breach::kNone, "none"},
@@ -63,7 +67,9 @@ inline constexpr auto kBreachNames = names_of<Breach>("rule", {{Breach::kNone, "
                                                                {Breach::kSliceRms, "slice rms"},
                                                                {Breach::kWholeRms, "whole rms"},
                                                                {Breach::kTolerance, "tolerance"},
-                                                               {Breach::kEquality, "equality"}});
+                                                               {Breach::kEquality, "equality"},
+                                                               {Breach::kBias, "bias"},
+                                                               {Breach::kSlack, "slack"}});
 
 struct Element {
   Shape index;
@@ -87,6 +93,8 @@ struct Verdict {
   std::optional<Element> worst;
   std::string location;
   Breach breach = Breach::kNone;
+  /// The share by which the output is too large as a whole: the slope of its errors over the truth.
+  double bias = 0;
 
   /// A few lines for a person.
   [[nodiscard]] std::string describe() const;
@@ -121,6 +129,22 @@ struct Statistics {
   /// The flat position of the first outlier, or -1.
   int64_t first_outlier = -1;
   Element worst;
+  /// Sums over the compared elements of noise^4, of signed error times truth, and of (noise times truth)^2.
+  double noise_fourths = 0;
+  double error_times_truth = 0;
+  double noise_times_truth_squares = 0;
+  /// Elements that have slack, and those of them that are beyond it. No sum above counts their errors.
+  int64_t with_slack = 0;
+  int64_t beyond_slack = 0;
+};
+
+/// What the shaken runs have shown about an output, beside its noise.
+struct Traits {
+  /// The coarsest format that its values have passed through.
+  Precision format = Precision::kFp32;
+  /// The rms bias of those runs. Without it, the bias is not tested.
+  std::optional<double> bias_noise;
+  bool is_gradient = false;
 };
 
 /// What the rules need to know of an output, beside its statistics.
@@ -132,6 +156,7 @@ struct Subject {
   bool exact = false;
   /// If only samples were compared: the flat position of each.
   std::function<int64_t(int64_t sample)> position_of;
+  Traits traits;
 };
 
 Verdict decide(const Statistics& statistics, const Subject& subject, const Rule& rule);

@@ -57,6 +57,11 @@ void StatisticsTally::add(const Box& box, const BoxSums& sums) {
   statistics_.largest_error = total_.largest_error;
   statistics_.largest_noise = total_.largest_noise;
   statistics_.misplaced_nonfinite = total_.misplaced;
+  statistics_.noise_fourths = total_.noise_fourths;
+  statistics_.error_times_truth = total_.error_times_truth;
+  statistics_.noise_times_truth_squares = total_.noise_times_truth_squares;
+  statistics_.with_slack = total_.with_slack;
+  statistics_.beyond_slack = total_.beyond_slack;
   statistics_.first_outlier = total_.first_outlier == ErrorSummary::kNowhere ? -1 : total_.first_outlier;
   if (total_.worst != ErrorSummary::kNowhere) {
     statistics_.worst = {unravel(total_.worst, statistics_.shape), total_.worst_truth, total_.worst_actual,

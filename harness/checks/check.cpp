@@ -138,8 +138,9 @@ class Checker {
               outputs = run.outputs;
               return run;
             },
-        .rule = {check_.precision, check_.family == kNormalFamily, check_.tolerance},
+        .rule = {check_.precision, check_.family == kNormalFamily, check_.tolerance, is_extreme(check_.family)},
         .diagnose = check_.diagnose,
+        .second_look = check_.tolerance ? nullptr : second_look_for(problem_, evidence.inputs),
     });
     if (outcome.status == Status::kFailed) {
       outcome.report += save(outputs, outcome.report);

@@ -39,6 +39,7 @@ Json json_of(const Verdict& verdict) {
       {"rms_ratio", number(verdict.rms_ratio)},
       {"largest_error", number(verdict.largest_error)},
       {"largest_allowed", number(verdict.largest_allowed)},
+      {"bias", number(verdict.bias)},
       {"reason", verdict.reason},
       {"worst", verdict.worst ? json_of(*verdict.worst) : Json()},
       {"location", verdict.location},
@@ -59,6 +60,7 @@ Verdict verdict_in(const Json& json) {
       .worst = json.at("worst").is_null() ? std::nullopt : std::optional(element_in(json.at("worst"))),
       .location = json.at("location"),
       .breach = breach.is_null() ? Breach::kNone : kBreachNames.parse(breach.get<std::string>()),
+      .bias = number_in(json.at("bias")),
   };
 }
 

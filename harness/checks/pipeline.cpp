@@ -4,11 +4,16 @@
 
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/verdict/truth.hpp"
 
 namespace assay {
 namespace {
 
 bool fails(const std::vector<Verdict>& verdicts) { return worst_grade(verdicts) == Grade::kFail; }
+
+bool has_wrong_values(const std::vector<Verdict>& verdicts) {
+  return std::ranges::any_of(verdicts, [](const Verdict& verdict) { return verdict.worst.has_value(); });
+}
 
 struct Graded {
   Tensors outputs;
@@ -72,6 +77,12 @@ class Pipeline {
       hold_to(looser_than(precision_).front());
       verdicts = verdicts_on(outputs);
     }
+    if (request_.second_look && !has_looked_again_ && has_wrong_values(verdicts)) {
+      has_looked_again_ = true;
+      expected_.clear();
+      expected_ = request_.second_look(required_);
+      verdicts = verdicts_on(outputs);
+    }
     descriptions_.insert(describe(verdicts));
     if (fails(verdicts) && !first_failure_) {
       first_failure_ = {outputs, verdicts};
@@ -84,7 +95,11 @@ class Pipeline {
       return false;
     }
     hold_to(required_);
-    return fails(verdicts_on(*request_.reference_outputs));
+    const std::vector<Verdict> own = verdicts_on(request_.reference_outputs());
+    const auto is_shared = [](const Verdict& ours, const Verdict& theirs) {
+      return ours.grade != Grade::kFail || (ours.worst && theirs.grade == Grade::kFail);
+    };
+    return fails(own) && std::ranges::equal(outcome.verdicts, own, is_shared);
   }
 
   std::optional<Precision> looser_precision_met(const Tensors& outputs) {
@@ -123,9 +138,7 @@ class Pipeline {
     if (grade != Grade::kPass) {
       findings.push_back(describe(outcome.verdicts));
     }
-    const bool has_wrong_values =
-        std::ranges::any_of(outcome.verdicts, [](const Verdict& verdict) { return verdict.worst.has_value(); });
-    if (has_wrong_values && request_.diagnose && !request_.rule.tolerance) {
+    if (has_wrong_values(outcome.verdicts) && request_.diagnose && !request_.rule.tolerance) {
       outcome.precision_met = looser_precision_met(outputs);
       findings.push_back(outcome.precision_met
                              ? "on these inputs the result would have met " + name_of(*outcome.precision_met)
@@ -139,6 +152,7 @@ class Pipeline {
   /// The precision that the outputs are held to at the moment, and its truth and noise.
   Precision precision_;
   std::vector<Expected> expected_;
+  bool has_looked_again_ = false;
   std::optional<Graded> first_failure_;
   std::set<std::string> descriptions_;
 };
@@ -157,6 +171,15 @@ Launcher launch_here(const Trial& trial, Guarding guarding) {
     } catch (const std::exception& error) {
       throw LaunchFailed(message_of(error));
     }
+  };
+}
+
+ExpectedAt second_look_for(const Problem& problem, const Tensors& inputs) {
+  if (std::ranges::none_of(problem.outputs, [](const Output& out) { return out.is_gradient || out.is_rounded; })) {
+    return nullptr;
+  }
+  return [&problem, &inputs](Precision precision) {
+    return compute_expected(problem, inputs, precision, /*integral=*/false, Effort::kThorough);
   };
 }
 

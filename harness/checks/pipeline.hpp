@@ -28,10 +28,13 @@ struct PipelineRequest {
   std::optional<Precision> strictest;
   /// Whether wrong values are also tried against the precisions beyond the required one.
   bool diagnose = true;
-  /// Optional. The reference's own outputs in the problem's types. Inputs on which these fail too are excluded.
-  std::optional<Tensors> reference_outputs;
+  /// Optional. Runs the reference in the problem's own types. Inputs on which it fails as the candidate does are
+  /// excluded.
+  std::function<Tensors()> reference_outputs;
   /// Where the comparison runs, if not on the truth's device.
   std::optional<at::Device> compare_on;
+  /// Optional. A more thorough noise at the required precision, which is asked for before wrong values are called so.
+  ExpectedAt second_look;
 };
 
 /// Takes the truth and the noise, launches, judges every output that the guards saw, and finds the precision met.
@@ -45,6 +48,9 @@ enum class Guarding : uint8_t {
 
 /// Launches in this process. What the trial refers to must outlive the launcher.
 Launcher launch_here(const Trial& trial, Guarding guarding = Guarding::kGuarded);
+
+/// The second look at a problem with outputs that can jump, or else nothing. Both must outlive the function.
+ExpectedAt second_look_for(const Problem& problem, const Tensors& inputs);
 
 /// For outputs that exist already, such as those of a timed call.
 Launcher already_launched(Tensors outputs);

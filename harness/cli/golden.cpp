@@ -156,7 +156,7 @@ int golden_show(const Options& options) {
   std::cout << "case:       " << golden.operator_name << '/'
             << (golden.case_name.empty() ? "(ad hoc)" : golden.case_name)
             << "\nparameters: " << golden.params.to_string() << "\nfamily:     " << golden.family << ", seed "
-            << golden.seed << "\nformat:     version " << kGoldenFormatVersion << ", checksums verified\n\n";
+            << golden.seed << "\nformat:     version " << golden.format_version() << ", checksums verified\n\n";
   Table table({"dataset", "type", "shape", "values"});
   const auto add = [&table](const std::string& name, const at::Tensor& tensor) {
     if (tensor.defined()) {
@@ -167,7 +167,7 @@ int golden_show(const Options& options) {
     table.add({"/inputs/" + input.name, dtype_name(input.dtype), format_shape(input.shape),
                input.values.defined() ? range_of(input.values) : concat("by seed, checksum ", input.checksum)});
   }
-  for (const auto& [expected, noise, actual] : golden.outputs) {
+  for (const auto& [expected, noise, actual, slack, traits] : golden.outputs) {
     const std::string group = "/outputs/" + expected.name;
     table.add({group, dtype_name(expected.dtype), format_shape(expected.shape),
                expected.positions.defined() ? "sampled" : "whole"});

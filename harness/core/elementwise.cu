@@ -94,23 +94,27 @@ struct ShakeValue {
 
   [[nodiscard]] ASSAY_HOST_DEVICE double rounded(double value) const {
     constexpr double kHalfOverflow = 65520;
-    const bool half = shake.format == Precision::kFp16;
+    const bool half = shake.format == Precision::kFp16 && !shake.any_range;
     if (half && fabs(value) >= kHalfOverflow) {
       return value * INFINITY;
     }
     const double scaled = value * shake.scale;
     const int exponent = static_cast<int>(std::bit_cast<uint64_t>(scaled) >> 52U & 0x7FFU) - 1023;
     const int least_exponent = half ? -14 : -126;
-    const int fraction_bits = shake.format == Precision::kBf16 ? 7 : 10;
-    const int step = (exponent > least_exponent ? exponent : least_exponent) - fraction_bits;
+    const int step = (exponent > least_exponent ? exponent : least_exponent) - fraction_bits(shake.format);
     const auto unit = std::bit_cast<double>(static_cast<uint64_t>(step + 1023) << 52U);
-    return rint(scaled / unit) * unit / shake.scale;
+    const auto inverse_unit = std::bit_cast<double>(static_cast<uint64_t>(1023 - step) << 52U);
+    const double nearest = rint(scaled * inverse_unit) * unit / shake.scale;
+    return shake.gain == 1 || !std::isfinite(nearest) ? nearest : value + shake.gain * (nearest - value);
   }
 
   ASSAY_HOST_DEVICE void operator()(int64_t position) const {
-    const double jitter = 2 * to_unit(random_bits(shake.key, position)) - 1;
-    const double value = values[position] * (1 + jitter * shake.relative) + jitter * shake.absolute;
-    results[position] = shake.format > Precision::kFp32 ? rounded(value) : value;
+    double value = values[position];
+    if (shake.relative != 0 || shake.absolute != 0) {
+      const double jitter = 2 * to_unit(random_bits(shake.key, position)) - 1;
+      value = value * (1 + jitter * shake.relative) + jitter * shake.absolute;
+    }
+    results[position] = shake.format > Precision::kFp32 || shake.any_range ? rounded(value) : value;
   }
 };
 

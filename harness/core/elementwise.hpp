@@ -75,6 +75,10 @@ struct Shake {
   /// Below fp32, x then becomes round(scale * x) / scale in that precision's format.
   Precision format = Precision::kFp32;
   double scale = 1;
+  /// The value moves by this multiple of what that rounding would change.
+  double gain = 1;
+  /// The format keeps its number of bits at any magnitude. Then fp32 rounds too.
+  bool any_range = false;
 };
 
 /// `results` may be `values`.

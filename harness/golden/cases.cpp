@@ -101,7 +101,9 @@ Golden make_golden(const Spec& spec, const GoldenRequest& request, at::Device de
           .may_be_nonfinite = sample(full.may_be_nonfinite, positions),
           .positions = positions,
       };
-      golden.outputs[i].noise[precision] = sample(full.noise, positions);
+      golden.outputs[i].set(
+          precision,
+          {.noise = sample(full.noise, positions), .slack = sample(full.slack, positions), .traits = full.traits});
     }
   }
   return golden;

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/zeros_like.h>
 
+#include <bit>
+
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/random.hpp"
 #include "assay/harness/golden/hdf5_reader.hpp"
@@ -15,6 +17,8 @@ std::string precision_names(const std::vector<Precision>& precisions) {
   return join(precisions, " ", [](Precision precision) { return name_of(precision); });
 }
 
+uint64_t bias_bits(const Traits& traits) { return std::bit_cast<uint64_t>(traits.bias_noise.value_or(0)); }
+
 /// Binds the attributes that carry meaning, and the presence and checksum of each dataset, into one number.
 uint64_t golden_checksum(const Golden& golden) {
   const auto tensor = [](const at::Tensor& values) {
@@ -25,12 +29,19 @@ uint64_t golden_checksum(const Golden& golden) {
   for (const GoldenInput& input : golden.inputs) {
     lines.push_back(concat(input.name, ' ', dtype_name(input.dtype), ' ', join(input.shape, ","), ' ', input.checksum));
   }
-  for (const auto& [expected, noise, actual] : golden.outputs) {
+  for (const auto& [expected, noise, actual, slack, traits] : golden.outputs) {
     lines.push_back(concat(expected.name, ' ', dtype_name(expected.dtype), ' ', join(expected.shape, ","), ' ',
                            tensor(expected.truth), ' ', tensor(expected.positions), ' ',
                            tensor(expected.may_be_nonfinite)));
     for (const Precision precision : golden.precisions) {
       lines.push_back(tensor(noise.at(precision)));
+    }
+    for (const auto& [precision, values] : slack) {
+      lines.push_back(concat(name_of(precision), ' ', tensor(values)));
+    }
+    for (const auto& [precision, those] : traits) {
+      lines.push_back(
+          concat(name_of(precision), ' ', name_of(those.format), ' ', bias_bits(those), ' ', those.is_gradient));
     }
   }
   return derive_key(0, join(lines, "\n"));
@@ -80,6 +91,18 @@ void write_output(Hdf5Writer& file, const GoldenOutput& output) {
     const std::string dataset = group + "/noise/" + name_of(precision);
     write_checked(file, dataset, noise.defined() ? noise : at::zeros_like(expected.truth, at::kFloat));
     file.set_unsigned(dataset, "exact", noise.defined() ? 0 : 1);
+  }
+  for (const auto& [precision, traits] : output.traits) {
+    const std::string dataset = group + "/noise/" + name_of(precision);
+    file.set_text(dataset, "format", name_of(traits.format));
+    file.set_unsigned(dataset, "bias_noise", bias_bits(traits));
+    file.set_unsigned(dataset, "is_gradient", traits.is_gradient ? 1 : 0);
+  }
+  if (!output.slack.empty()) {
+    file.add_group(group + "/slack");
+  }
+  for (const auto& [precision, slack] : output.slack) {
+    write_checked(file, group + "/slack/" + name_of(precision), slack);
   }
 }
 
@@ -148,12 +171,24 @@ GoldenOutput read_output(const Hdf5Reader& file, const std::string& name, const 
   for (const Precision precision : precisions) {
     const std::string dataset = group + "/noise/" + name_of(precision);
     const at::Tensor noise = read_checked(file, dataset);
-    output.noise[precision] = file.integer(dataset, "exact") != 0 ? at::Tensor() : noise;
+    output.set(precision, {.noise = file.integer(dataset, "exact") != 0 ? at::Tensor() : noise,
+                           .slack = read_if_present(file, group + "/slack/" + name_of(precision)),
+                           .traits = read_traits(file, dataset)});
   }
   return output;
 }
 
 }  // namespace
+
+void GoldenOutput::set(Precision precision, const Expected& at_precision) {
+  noise[precision] = at_precision.noise;
+  if (at_precision.slack.defined()) {
+    slack[precision] = at_precision.slack;
+  }
+  if (stores_halves(at_precision.traits.format) || at_precision.traits.is_gradient) {
+    traits[precision] = at_precision.traits;
+  }
+}
 
 std::vector<Expected> Golden::expected_at(Precision precision) const {
   require_tolerance(precisions, precision);
@@ -161,12 +196,19 @@ std::vector<Expected> Golden::expected_at(Precision precision) const {
   for (const GoldenOutput& output : outputs) {
     all.push_back(output.expected);
     all.back().noise = output.noise.at(precision);
+    all.back().slack = output.slack.contains(precision) ? output.slack.at(precision) : at::Tensor();
+    all.back().traits = output.traits.contains(precision) ? output.traits.at(precision) : Traits{};
   }
   return all;
 }
 
+int Golden::format_version() const {
+  const auto is_plain = [](const GoldenOutput& output) { return output.slack.empty() && output.traits.empty(); };
+  return std::ranges::all_of(outputs, is_plain) ? 1 : kGoldenFormatVersion;
+}
+
 Rule Golden::rule_at(Precision precision) const {
-  return {.precision = precision, .signed_normal = family == kNormalFamily};
+  return {.precision = precision, .signed_normal = family == kNormalFamily, .extreme = is_extreme(family)};
 }
 
 Golden read_golden(const Hdf5Reader& file) {
@@ -206,7 +248,7 @@ Golden read_golden(const std::filesystem::path& path, int64_t byte_limit) {
 void write_golden(const Golden& golden, const std::filesystem::path& path) {
   Hdf5Writer file;
   file.set_text("/", "format", kGoldenFormat);
-  file.set_unsigned("/", "format_version", kGoldenFormatVersion);
+  file.set_unsigned("/", "format_version", golden.format_version());
   file.set_text("/", "operator", golden.operator_name);
   file.set_text("/", "case", golden.case_name);
   file.set_text("/", "parameters", golden.params.to_string());

@@ -27,6 +27,12 @@ struct GoldenOutput {
   std::map<Precision, at::Tensor> noise;
   /// In a saved failure, what the candidate gave.
   at::Tensor actual;
+  /// For the precisions at which the output has them.
+  std::map<Precision, at::Tensor> slack;
+  std::map<Precision, Traits> traits;
+
+  /// Takes what depends on the precision.
+  void set(Precision precision, const Expected& at_precision);
 };
 
 struct Golden {
@@ -45,6 +51,9 @@ struct Golden {
 
   /// Throws InvalidArgument if the golden holds no noise for the precision.
   [[nodiscard]] std::vector<Expected> expected_at(Precision precision) const;
+
+  /// The lowest that can hold it.
+  [[nodiscard]] int format_version() const;
 
   /// The rule that goes with this golden's family.
   [[nodiscard]] Rule rule_at(Precision precision) const;

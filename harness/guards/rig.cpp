@@ -85,8 +85,11 @@ void Rig::load_inputs() const {
 void Rig::load_decoys() const {
   for (size_t i = 0; i < call_.inputs.size(); ++i) {
     const at::Tensor& values = trial_.inputs[i];
-    if (!values.is_floating_point() || trial_.problem.inputs[i].role == Role::kFixed) {
-      store(call_.inputs[i], values.flatten().roll(1).view(values.sizes()));
+    if (trial_.problem.inputs[i].keeps_values) {
+      store(bits_of(call_.inputs[i]), bits_of(values));
+    } else if (!values.is_floating_point() || values.element_size() == 1 ||
+               trial_.problem.inputs[i].role == Role::kFixed) {
+      store(bits_of(call_.inputs[i]), bits_of(values).flatten().roll(1).view(values.sizes()));
     } else if (call_.inputs[i].is_non_overlapping_and_dense()) {
       call_.inputs[i].copy_(values).mul_(0.5).add_(0.25);  // Without a second copy of what may be gigabytes.
     } else {

@@ -55,6 +55,9 @@ inline constexpr const char* kStockFamily = "stock";
 /// Signed normal values: the family of goldens, and the one on which precisions are told apart.
 inline constexpr const char* kNormalFamily = "normal";
 
+/// Whether the family of this name is one of those that are designed to be hard.
+inline bool is_extreme(std::string_view family) { return family != kStockFamily && family != kNormalFamily; }
+
 std::vector<Family> standard_families();
 
 }  // namespace assay

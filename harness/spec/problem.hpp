@@ -43,6 +43,10 @@ struct Input {
   int output_channel_axis = kNoAxis;
   /// Overrides the case's layout.
   std::optional<Placement> placement;
+  /// Its gradient is an output.
+  bool is_differentiated = false;
+  /// No other values are known to be valid, so the guards launch on these alone.
+  bool keeps_values = false;
 };
 
 /// An input with the shape, type, strides and alignment of `tensor`.
@@ -57,6 +61,13 @@ struct Output {
   bool sums_products = false;
   /// The input that it overwrites, if the candidate works in place.
   std::optional<size_t> in_place_of;
+  /// It has no batch axis, but is the sum of what each sample gives, as a weight's gradient is.
+  bool sums_over_batch = false;
+  /// At a kink or a tie, it may be that of either side.
+  bool is_gradient = false;
+  /// Whole numbers, flags or float8 values that come from computed ones. Each may lie on either side of a boundary that
+  /// is within noise, and must else be equal.
+  bool is_rounded = false;
 };
 
 struct Problem {
@@ -71,6 +82,8 @@ struct Problem {
   double scratch_elements = 0;
   /// Optional. Gives the truth in place of `reference`, where that takes too much memory or too many launches.
   Reference frugal_reference;
+  /// Optional. The bytes of inputs, outputs and scratch elements in a piece of the batch, if 128 MiB is too much.
+  double piece_bytes = 0;
 
   [[nodiscard]] double tensor_bytes() const;
 

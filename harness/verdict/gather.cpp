@@ -18,11 +18,12 @@ struct Piece {
   at::Tensor truth;
   at::Tensor noise;
   at::Tensor may_be_nonfinite;
+  at::Tensor slack;
 
   template <typename Change>
   [[nodiscard]] Piece changed(const Change& change) const {
     const auto part = [&](const at::Tensor& tensor) { return tensor.defined() ? change(tensor) : tensor; };
-    return {origin, part(actual), part(truth), part(noise), part(may_be_nonfinite)};
+    return {origin, part(actual), part(truth), part(noise), part(may_be_nonfinite), part(slack)};
   }
 
   [[nodiscard]] Piece narrow(int64_t axis, int64_t first, int64_t count) const {
@@ -37,6 +38,11 @@ at::Tensor exactly_equal(const Piece& piece, Precision precision) {
   const at::ScalarType dtype = piece.actual.scalar_type();
   if (!piece.actual.is_floating_point()) {
     return (dtype == at::kBool ? bits_of(piece.actual) : piece.actual).to(at::kLong).eq(piece.truth);
+  }
+  if (c10::isFloat8Type(dtype)) {
+    const at::Tensor actual = piece.actual.to(at::kDouble);
+    const at::Tensor held = piece.truth.to(dtype).to(at::kDouble);
+    return actual.eq(held) | (actual.isnan() & held.isnan());
   }
   const at::Tensor held = piece.truth.to(dtype);
   at::Tensor equal = piece.actual.eq(held) | (piece.actual.isnan() & held.isnan());
@@ -65,7 +71,7 @@ void measure(const Piece& piece, const Rule& rule, StatisticsTally& tally) {
                           ? Bound::kTolerance
                           : (piece.noise.defined() ? Bound::kNoise : Bound::kEquality);
   const at::Tensor matches = bound == Bound::kEquality ? exactly_equal(piece, rule.precision) : at::Tensor();
-  if (matches.defined() && matches.all().item<bool>()) {
+  if (matches.defined() && !piece.slack.defined() && matches.all().item<bool>()) {
     return;
   }
   const Plain<double> actual(piece.actual);
@@ -73,9 +79,11 @@ void measure(const Piece& piece, const Rule& rule, StatisticsTally& tally) {
   const Plain<double> noise(piece.noise);
   const Plain<uint8_t> lenient(piece.may_be_nonfinite);
   const Plain<uint8_t> equal(matches);
-  const Comparands values{
-      bound,       rule.tolerance.value_or(Tolerance{}), actual.data(), truth.data(), noise.data(), lenient.data(),
-      equal.data()};
+  const Plain<double> slack(piece.slack);
+  const Comparands values{bound,         rule.tolerance.value_or(Tolerance{}),
+                          actual.data(), truth.data(),
+                          noise.data(),  lenient.data(),
+                          equal.data(),  slack.data()};
   const Box box(piece.origin, piece.truth.sizes().vec());
   const at::Device device = piece.truth.device();
   if (!device.is_cuda()) {
@@ -108,7 +116,7 @@ void measure_in_pieces(const Piece& piece, const Rule& rule, at::Device device, 
 Statistics gather_statistics(const at::Tensor& actual, const Expected& expected, const Rule& rule,
                              std::optional<at::Device> device) {
   const at::Tensor truth = expected.truth.dim() == 0 ? expected.truth.unsqueeze(0) : expected.truth;
-  const Piece whole{Shape(truth.dim(), 0), actual, truth, expected.noise, expected.may_be_nonfinite};
+  const Piece whole{Shape(truth.dim(), 0), actual, truth, expected.noise, expected.may_be_nonfinite, expected.slack};
   StatisticsTally tally(truth.sizes().vec());
   // The loops read plain memory, so each tensor must have the truth's shape.
   measure_in_pieces(whole.changed([&truth](const at::Tensor& tensor) { return tensor.expand_as(truth); }), rule,

@@ -2,16 +2,21 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <cmath>
-#include <unordered_map>
 
 #include "assay/harness/core/device.hpp"
+#include "assay/harness/verdict/operator_kinds.hpp"
 
 namespace assay {
 namespace {
+
+using shaking::Arguments;
+using shaking::Kind;
 
 // The one key that LibTorch leaves free for a mode of this kind. It sits above autograd, so the hook sees composite
 // operators first, and then the operators that they call.
@@ -19,107 +24,17 @@ constexpr c10::DispatchKey kHookKey = c10::DispatchKey::TESTING_ONLY_GenericMode
 
 thread_local Shaker* current_shaker = nullptr;
 thread_local bool widens_products = false;
+/// Within an operator whose results will be rounded as a whole.
+thread_local bool inside_a_step = false;
 
-enum class Kind : uint8_t {
-  kProduct,        ///< Arguments 0 and 1 are matrix operands.
-  kAddedProduct,   ///< Arguments 1 and 2 are.
-  kConvolution,    ///< Arguments 0 and 1 are, and the weight gives the length of the sum.
-  kSum,            ///< Sums over argument 0: reductions and norms.
-  kSoftmax,        ///< Sums over values that it computes itself.
-  kSaturating,     ///< Results that come from a sum with 1, whose error is absolute.
-  kRecurrentCell,  ///< Fuses saturating functions.
-};
-
-const Kind* kind_of(const std::string& operator_name) {
-  static const auto kinds = [] {
-    std::unordered_map<std::string, Kind> table;
-    const auto add = [&table](Kind kind, std::initializer_list<const char*> names) {
-      for (const std::string name : names) {
-        table["aten::" + name] = kind;
-        table["aten::" + name + "_"] = kind;
-      }
-    };
-    add(Kind::kProduct, {"mm", "bmm", "mv", "dot", "vdot"});
-    add(Kind::kAddedProduct, {"addmm", "baddbmm", "addbmm", "addmv"});
-    add(Kind::kConvolution, {"convolution", "_convolution"});
-    add(Kind::kSum, {"sum", "nansum", "mean", "cumsum", "var", "std", "var_mean", "std_mean", "linalg_vector_norm",
-                     "native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm",
-                     "nll_loss_forward", "mse_loss", "smooth_l1_loss", "huber_loss"});
-    add(Kind::kSoftmax, {"_softmax", "_log_softmax"});
-    add(Kind::kSaturating, {"sigmoid", "tanh", "erf", "elu", "celu", "softplus", "log_sigmoid_forward"});
-    add(Kind::kRecurrentCell, {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"});
-    return table;
-  }();
-  const auto found = kinds.find(operator_name);
-  return found == kinds.end() ? nullptr : &found->second;
-}
-
-bool is_product(const Kind* kind) {
-  return kind != nullptr && (*kind == Kind::kProduct || *kind == Kind::kAddedProduct || *kind == Kind::kConvolution);
+bool has_memory(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.layout() == at::kStrided && tensor.has_storage() && !tensor._is_zerotensor() &&
+         !tensor.is_meta();
 }
 
 bool is_float64(const c10::IValue& value) {
-  return value.isTensor() && value.toTensor().defined() && value.toTensor().scalar_type() == at::kDouble;
-}
-
-/// The arguments of one intercepted call.
-struct Arguments {
-  const c10::FunctionSchema& schema;
-  c10::IValue* values;
-
-  [[nodiscard]] const c10::IValue* named(const char* name) const {
-    const std::optional<int> index = schema.argumentIndexWithName(name);
-    return index && !values[*index].isNone() ? &values[*index] : nullptr;
-  }
-};
-
-int64_t convolution_length(const Arguments& arguments) {
-  const at::Tensor& weight = arguments.values[1].toTensor();
-  if (!arguments.named("transposed")->toBool()) {
-    return element_count(weight.sizes().slice(1));
-  }
-  const int64_t phases = element_count(arguments.named("stride")->toIntVector());
-  return weight.size(0) / arguments.named("groups")->toInt() * element_count(weight.sizes().slice(2)) / phases;
-}
-
-int64_t reduction_length(const Arguments& arguments) {
-  const at::Tensor& input = arguments.values[0].toTensor();
-  if (const c10::IValue* shape = arguments.named("normalized_shape")) {
-    return element_count(shape->toIntVector());
-  }
-  if (const c10::IValue* groups = arguments.named("group")) {
-    return element_count(input.sizes().slice(1)) / groups->toInt();
-  }
-  if (const c10::IValue* training = arguments.named("training")) {
-    return training->toBool() ? input.size(0) * element_count(input.sizes().slice(2)) : 1;
-  }
-  const c10::IValue* dim = arguments.named("dim");
-  const Shape axes = dim == nullptr ? Shape{} : (dim->isInt() ? Shape{dim->toInt()} : dim->toIntVector());
-  if (axes.empty() || input.dim() == 0) {
-    return input.numel();
-  }
-  int64_t length = 1;
-  for (const int64_t axis : axes) {
-    length *= input.size(axis);
-  }
-  return length;
-}
-
-/// Terms in each sum that the call computes.
-int64_t sum_length(Kind kind, const Arguments& arguments) {
-  switch (kind) {
-    case Kind::kProduct:
-      return arguments.values[0].toTensor().size(-1);
-    case Kind::kAddedProduct:
-      return arguments.values[1].toTensor().size(-1);
-    case Kind::kConvolution:
-      return convolution_length(arguments);
-    case Kind::kSum:
-    case Kind::kSoftmax:
-      return reduction_length(arguments);
-    default:
-      return 1;
-  }
+  return value.isTensor() && has_memory(value.toTensor()) &&
+         c10::toRealValueType(value.toTensor().scalar_type()) == at::kDouble;
 }
 
 /// The jitter that leaves room for a serial float32 loop, whose error grows with the root of its length.
@@ -134,7 +49,7 @@ at::Tensor tied_maxima(const at::Tensor& scores, int64_t axis) {
   return largest & largest.sum(axis, /*keepdim=*/true).gt(1);
 }
 
-void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, double jitter) {
+void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, double jitter, Precision step_format) {
   const auto shake = [&](int index, double relative, Precision format) {
     const c10::AliasInfo* alias = arguments.schema.arguments()[index].alias_info();
     c10::IValue& value = arguments.values[index];
@@ -142,18 +57,40 @@ void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, doub
       value = relative == 0 ? shaker.rounded(value.toTensor()) : shaker.shaken(value.toTensor(), relative, 0, format);
     }
   };
-  if (is_product(&kind)) {
+  if (is_product(&kind) || kind == Kind::kConvolutionGradient) {
     const int first = kind == Kind::kAddedProduct ? 1 : 0;
     shake(first, jitter, shaker.precision());
-    shake(first + 1, 0, shaker.precision());
-  } else if (kind == Kind::kSum) {
+    for (int other = first + 1; other < first + (kind == Kind::kConvolutionGradient ? 3 : 2); ++other) {
+      shake(other, 0, shaker.precision());
+    }
+  } else if (kind == Kind::kSum || kind == Kind::kGradientSum || kind == Kind::kSoftmaxGradient) {
     shake(0, jitter, Precision::kFp32);
   } else if (kind == Kind::kSoftmax && arguments.values[0].toTensor().numel() > 0) {
     const at::Tensor scores = arguments.values[0].toTensor();
     shake(0, kFloat32Unit, Precision::kFp32);
-    arguments.values[0] =
-        scores.where(tied_maxima(scores, arguments.values[1].toInt()), arguments.values[0].toTensor());
+    const at::Tensor tied = tied_maxima(scores.detach(), arguments.values[1].toInt());
+    const at::Tensor values = arguments.values[0].toTensor().variable_data();
+    values.copy_(scores.detach().where(tied, values));
+  } else if (kind == Kind::kOrder && shaker.shaking().for_boundaries) {
+    const c10::IValue* stable = arguments.named("stable");
+    if (stable == nullptr || !stable->toBool()) {
+      arguments.values[0] = shaker.shaken(arguments.values[0].toTensor(), kHairsBreadth, kOffZero);
+    }
   }
+  // A kernel may round the mean, or the difference from the maximum. The argument is a copy by now.
+  if (centres_its_input(kind, arguments) && arguments.values[0].toTensor().numel() > 0) {
+    shaker.round_step(arguments.values[0].toTensor(), step_format);
+  }
+}
+
+/// Fused attention takes each row's sum of softmax times gradient from its saved result, which was rounded. That moves
+/// the whole row alike. Returns what this adds to the gradient of the scores.
+at::Tensor error_of_a_saved_result(Shaker& shaker, const Arguments& arguments, Precision format) {
+  const at::Tensor softmax = arguments.values[1].toTensor().detach();
+  const at::Tensor squares =
+      (arguments.values[0].toTensor().detach() * softmax).sum(arguments.values[2].toInt(), /*keepdim=*/true).square();
+  const at::Tensor size = (squares + squares.mean(squares.dim() > 1 ? -2 : -1, /*keepdim=*/true)).sqrt();
+  return softmax * (size * shaker.shaken(at::zeros_like(size), 0, rounding_unit(format) / 2));
 }
 
 /// Makes a product of float32 tensors in float64. Its one result is rounded, and written back if the call is in place.
@@ -179,33 +116,75 @@ void widen_product(const Arguments& arguments, torch::jit::Stack& stack, const P
   }
 }
 
+Precision coarsest_format(const Shaker& shaker, c10::ArrayRef<c10::IValue> values) {
+  Precision format = Precision::kFp32;
+  for (const c10::IValue& value : values) {
+    if (value.isTensor()) {
+      format = std::max(format, shaker.format_of(value.toTensor()));
+    } else if (value.isTensorList()) {
+      for (const at::Tensor& tensor : value.toTensorVector()) {
+        format = std::max(format, shaker.format_of(tensor));
+      }
+    }
+  }
+  return format;
+}
+
+/// Passes the call on, with the disturbances of its kind before and after.
+template <typename PassOn>
+void shake_call(Shaker& shaker, Kind kind, const Arguments& arguments, Precision format, torch::jit::Stack& stack,
+                const PassOn& pass_on) {
+  const c10::impl::ExcludeDispatchKeyGuard inner_calls_unshaken(kHookKey);
+  const double jitter = jitter_for(sum_length(kind, arguments));
+  shake_arguments(shaker, kind, arguments, jitter, format);
+  const bool from_saved = kind == Kind::kSoftmaxGradient && stores_halves(format) && is_float64(arguments.values[1]) &&
+                          arguments.values[1].toTensor().dim() > 0;
+  const at::Tensor shift = from_saved ? error_of_a_saved_result(shaker, arguments, format) : at::Tensor();
+  pass_on();
+
+  const bool absolute = kind == Kind::kSaturating || kind == Kind::kRecurrentCell;
+  const auto results = torch::jit::last(stack, arguments.schema.returns().size());
+  // A cell's last result serves the backward pass alone.
+  for (const c10::IValue& result : results.slice(0, results.size() - (kind == Kind::kRecurrentCell ? 1 : 0))) {
+    if (is_float64(result) && kind != Kind::kOrder) {
+      shaker.shake(result.toTensor(), absolute ? 0 : jitter, absolute ? kFloat32Unit : 0);
+    }
+  }
+  if (shift.defined()) {
+    results[0].toTensor().variable_data().add_(shift);
+  }
+}
+
 void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const auto pass_on = [&] {
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kHookKey), stack);
   };
-  const Kind* kind = current_shaker != nullptr || widens_products ? kind_of(op.operator_name().name) : nullptr;
-  const Arguments arguments{op.schema(), stack->data() + stack->size() - op.schema().arguments().size()};
-  if (current_shaker == nullptr && is_product(kind)) {
-    widen_product(arguments, *stack, pass_on);
-    return;
-  }
-  if (kind == nullptr || current_shaker == nullptr || !is_float64(arguments.values[0])) {
-    pass_on();
+  const c10::FunctionSchema& schema = op.schema();
+  const Kind* kind = shaking::kind_of(schema.name());
+  const Arguments arguments{schema, stack->data() + stack->size() - schema.arguments().size()};
+  if (current_shaker == nullptr) {
+    widens_products&& is_product(kind) ? widen_product(arguments, *stack, pass_on) : pass_on();
     return;
   }
 
-  const c10::impl::ExcludeDispatchKeyGuard inner_calls_unshaken(kHookKey);
   Shaker& shaker = *current_shaker;
-  const double jitter = jitter_for(sum_length(*kind, arguments));
-  shake_arguments(shaker, *kind, arguments, jitter);
-  pass_on();
-
-  const bool absolute = *kind == Kind::kSaturating || *kind == Kind::kRecurrentCell;
-  const auto results = torch::jit::last(*stack, op.schema().returns().size());
-  // A cell's last result serves the backward pass alone.
-  for (const c10::IValue& result : results.slice(0, results.size() - (*kind == Kind::kRecurrentCell ? 1 : 0))) {
-    if (is_float64(result)) {
-      shaker.shake(result.toTensor(), absolute ? 0 : jitter, absolute ? kFloat32Unit : 0);
+  const Precision format = coarsest_format(shaker, torch::jit::last(*stack, schema.arguments().size()));
+  const bool is_step =
+      !inside_a_step && (stores_halves(format) || shaker.shaking().for_boundaries) && shaking::rounds_results(op, kind);
+  {
+    const auto restore = c10::make_scope_exit(
+        [outer = std::exchange(inside_a_step, inside_a_step || is_step)] { inside_a_step = outer; });
+    kind != nullptr&& is_float64(arguments.values[0]) ? shake_call(shaker, *kind, arguments, format, *stack, pass_on)
+                                                      : pass_on();
+  }
+  const auto results = torch::jit::last(*stack, schema.returns().size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const c10::AliasInfo* alias = schema.returns()[i].alias_info();
+    if (is_float64(results[i]) && (alias == nullptr || alias->isWrite())) {
+      shaker.note_format(results[i].toTensor(), format);
+      if (is_step) {
+        shaker.round_step(results[i].toTensor(), format);
+      }
     }
   }
 }
@@ -223,8 +202,42 @@ Tensors run_with_wide_products(const Reference& reference, const Tensors& inputs
   return reference(inputs);
 }
 
-Shaker::Shaker(Precision precision, uint64_t key)
-    : precision_(precision), random_(key), rounding_scale_(1 + to_unit(random_.bits())) {}
+at::Tensor cast_down(const at::Tensor& tensor, Precision format) {
+  if (current_shaker == nullptr || !is_float64(tensor)) {
+    return tensor;
+  }
+  at::Tensor result = current_shaker->shaken(tensor, 0, 0, format);
+  current_shaker->note_format(result, format);
+  return result;
+}
+
+Shaker::Shaker(Precision precision, uint64_t key, Shaking shaking)
+    : precision_(precision), shaking_(shaking), random_(key), rounding_scale_(1 + to_unit(random_.bits())) {}
+
+void Shaker::note_format(const at::Tensor& tensor, Precision format) {
+  if (stores_halves(format) && has_memory(tensor)) {
+    const c10::Storage& storage = tensor.storage();
+    Held& held = held_.try_emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl(), format).first->second;
+    held.format = std::max(held.format, format);
+  }
+}
+
+Precision Shaker::format_of(const at::Tensor& tensor) const {
+  if (held_.empty() || !has_memory(tensor)) {
+    return Precision::kFp32;
+  }
+  const auto found = held_.find(tensor.storage().unsafeGetStorageImpl());
+  return found == held_.end() ? Precision::kFp32 : found->second.format;
+}
+
+void Shaker::round_step(const at::Tensor& tensor, Precision format) {
+  // A kernel rounds some steps and not others. With this share, one that rounds them all stays within the margins.
+  constexpr double kStepShare = 0.6;
+  if (shaking_.for_boundaries || stores_halves(format)) {
+    const double gain = shaking_.gain * (shaking_.for_boundaries ? 1 : kStepShare);
+    apply(tensor, {.format = format, .scale = rounding_scale_, .gain = gain, .any_range = true});
+  }
+}
 
 Tensors Shaker::run(const Reference& reference, const Tensors& inputs) {
   Shaker* const outer = std::exchange(current_shaker, this);
@@ -236,7 +249,8 @@ Tensors Shaker::run(const Reference& reference, const Tensors& inputs) {
 at::Tensor Shaker::rounded(const at::Tensor& operand) {
   constexpr size_t kKeptOperands = 2;
   constexpr int64_t kMaxKeptElements = int64_t{1} << 22;
-  if (operand.is_inference() || operand.numel() > kMaxKeptElements) {
+  if (operand.is_inference() || (operand.requires_grad() && c10::GradMode::is_enabled()) ||
+      operand.numel() > kMaxKeptElements) {
     return shaken(operand, 0, 0, precision_);
   }
   for (const Rounded& kept : recent_) {
@@ -248,35 +262,48 @@ at::Tensor Shaker::rounded(const at::Tensor& operand) {
   if (recent_.size() == kKeptOperands) {
     recent_.pop_front();
   }
-  return recent_.emplace_back(operand.alias(), operand._version(), shaken(operand, 0, 0, precision_)).result;
+  return recent_.emplace_back(operand.detach(), operand._version(), shaken(operand, 0, 0, precision_)).result;
 }
 
 at::Tensor Shaker::shaken(const at::Tensor& tensor, double relative, double absolute, Precision format) {
-  at::Tensor result = at::empty(tensor.sizes(), tensor.options().dtype(at::kDouble));
-  const bool is_ready = tensor.scalar_type() == at::kDouble && tensor.is_contiguous() && !tensor.is_neg();
-  shake_into(result, is_ready ? tensor : result.copy_(tensor), relative, absolute, format);
+  const c10::impl::ExcludeDispatchKeyGuard unshaken(kHookKey);
+  const Shake shake = draw(relative, absolute, format);
+  // Autograd sees a plain copy, so the disturbance passes gradients through.
+  if (tensor.scalar_type() != at::kDouble || !tensor.is_contiguous() || tensor.is_neg() ||
+      (tensor.requires_grad() && c10::GradMode::is_enabled())) {
+    at::Tensor copy = tensor.to(tensor.is_complex() ? at::kComplexDouble : at::kDouble, /*non_blocking=*/false,
+                                /*copy=*/true, at::MemoryFormat::Contiguous);
+    apply(copy, shake);
+    return copy;
+  }
+  at::Tensor result = at::empty(tensor.sizes(), tensor.options());
+  shake_values(queue_of(result.device()), shake, tensor.const_data_ptr<double>(), result.data_ptr<double>(),
+               result.numel());
   return result;
 }
 
 void Shaker::shake(const at::Tensor& tensor, double relative, double absolute, Precision format) {
-  if (tensor.is_contiguous()) {
-    shake_into(tensor, tensor, relative, absolute, format);
-  } else {
-    tensor.copy_(shaken(tensor, relative, absolute, format));
-  }
+  apply(tensor, draw(relative, absolute, format));
 }
 
-void Shaker::shake_into(const at::Tensor& result, const at::Tensor& values, double relative, double absolute,
-                        Precision format) {
-  const Shake shake{
-      .key = random_.bits(),
-      .relative = relative,
-      .absolute = absolute,
-      .format = format,
-      .scale = rounding_scale_,
-  };
-  shake_values(queue_of(result.device()), shake, values.const_data_ptr<double>(), result.data_ptr<double>(),
-               result.numel());
+Shake Shaker::draw(double relative, double absolute, Precision format) {
+  return {.key = random_.bits(),
+          .relative = shaking_.gain * relative,
+          .absolute = shaking_.gain * absolute,
+          .format = format,
+          .scale = rounding_scale_,
+          .gain = shaking_.gain};
+}
+
+void Shaker::apply(const at::Tensor& tensor, const Shake& shake) {
+  const c10::impl::ExcludeDispatchKeyGuard unshaken(kHookKey);
+  const bool is_dense = tensor.is_non_overlapping_and_dense();
+  const at::Tensor dense = is_dense ? tensor : tensor.variable_data().contiguous();
+  auto* values = static_cast<double*>(dense.data_ptr());
+  shake_values(queue_of(dense.device()), shake, values, values, dense.numel() * (dense.is_complex() ? 2 : 1));
+  if (!is_dense && std::ranges::count(tensor.strides(), 0) == 0) {
+    tensor.variable_data().copy_(dense);
+  }
 }
 
 }  // namespace assay

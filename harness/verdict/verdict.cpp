@@ -1,5 +1,7 @@
 #include "assay/harness/verdict/verdict.hpp"
 
+#include <ranges>
+
 #include "assay/harness/verdict/gather.hpp"
 #include "assay/kernels/common/error.hpp"
 
@@ -11,6 +13,12 @@ Verdict refusal(std::string output, Breach breach, std::string reason) {
 }
 
 }  // namespace
+
+Precision storage_format(at::ScalarType dtype, Precision precision) {
+  const Precision own =
+      dtype == at::kBFloat16 ? Precision::kBf16 : (dtype == at::kHalf ? Precision::kFp16 : Precision::kFp32);
+  return std::max(own, stores_halves(precision) ? precision : Precision::kFp32);
+}
 
 Verdict judge(const at::Tensor& actual, const Expected& expected, const Rule& rule, std::optional<at::Device> device) {
   if (!actual.defined()) {
@@ -32,6 +40,8 @@ Verdict judge(const at::Tensor& actual, const Expected& expected, const Rule& ru
   const bool sampled = expected.positions.defined();
   const at::Tensor values = sampled ? actual.flatten().index_select(0, expected.positions.to(actual.device())) : actual;
   Subject subject{expected.name, expected.shape, !expected.truth.is_floating_point(), expected.is_exact()};
+  subject.traits = expected.traits;
+  subject.traits.format = std::max(subject.traits.format, storage_format(expected.dtype, rule.precision));
   if (sampled) {
     subject.position_of = [&expected](int64_t sample) { return expected.positions[sample].item<int64_t>(); };
   }
@@ -48,6 +58,19 @@ std::vector<Verdict> judge(const Tensors& actual, const std::vector<Expected>& e
   verdicts.reserve(actual.size());
   for (size_t i = 0; i < actual.size(); ++i) {
     verdicts.push_back(judge(actual[i], expected[i], rule, device));
+  }
+  // A backward pass is one computation. Inputs that are beyond it, such as scores of 1e12, spoil all that it gives.
+  const auto is_undecided_gradient = [&](size_t i) {
+    return expected[i].traits.is_gradient && verdicts[i].grade == Grade::kInconclusive;
+  };
+  if (rule.extreme && std::ranges::any_of(std::views::iota(size_t{0}, verdicts.size()), is_undecided_gradient)) {
+    for (size_t i = 0; i < verdicts.size(); ++i) {
+      if (expected[i].traits.is_gradient && verdicts[i].worst) {
+        verdicts[i] = {.output = expected[i].name,
+                       .grade = Grade::kInconclusive,
+                       .reason = "these inputs leave another gradient undecided"};
+      }
+    }
   }
   return verdicts;
 }

@@ -19,9 +19,16 @@ struct Expected {
   at::Tensor may_be_nonfinite;
   /// Optional. The flat positions that the tensors above hold, if they are samples of the output.
   at::Tensor positions;
+  /// Optional. Above 0 where the result jumps within reach of the inputs: at a kink, a tie or a rounding boundary.
+  /// There an element may differ from the truth by that much, and its noise does not count.
+  at::Tensor slack;
+  Traits traits;
 
   [[nodiscard]] bool is_exact() const { return !noise.defined(); }
 };
+
+/// The format that a tensor of this type is held in at this precision.
+Precision storage_format(at::ScalarType dtype, Precision precision);
 
 /// Compares in pieces of bounded size, on `device` or else on the truth's.
 Verdict judge(const at::Tensor& actual, const Expected& expected, const Rule& rule,

@@ -89,7 +89,7 @@ TEST_F(PipelineOutcome, InputsOnWhichTheReferenceFailsExcuseAllButDamage) {
     PipelineRequest request = request_for([failed](const Acceptor& /*acceptable*/) {
       return GuardedRun{.outputs = off_by(1), .guards = {{name_of(failed), GuardState::kFailed, "planted"}}};
     });
-    request.reference_outputs = off_by(reference_error);
+    request.reference_outputs = [reference_error] { return off_by(reference_error); };
     return run_pipeline(request).status;
   };
   EXPECT_EQ(status(Guard::kRepeats, 1), Status::kExcluded);

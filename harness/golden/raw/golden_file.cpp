@@ -107,20 +107,27 @@ Verdict GoldenFile::judge_bytes(const std::string& name, const void* values, siz
   require(std::cmp_equal(count, element_count(shape)), "'", name, "' has the shape ", format_shape(shape), ", but ",
           count, " elements are given");
   const Rule rule{.precision = choose_precision(file, precision),
-                  .signed_normal = file.text("/", "family") == "normal"};
+                  .signed_normal = file.text("/", "family") == "normal",
+                  .extreme = file.text("/", "family") != "normal" && file.text("/", "family") != "stock"};
   const ElementType& type = element_type(file.text(group, "dtype"));
   const std::string noise_name = group + "/noise/" + name_of(rule.precision);
   const Stored truth(file, group + "/truth", element_type(type.whole_numbers ? "int64" : "float64"));
   const Stored noise(file, noise_name, element_type("float32"));
   const Stored lenient(file, group + "/may_be_nonfinite", element_type("bool"));
+  const Stored slack(file, group + "/slack/" + name_of(rule.precision), element_type("float32"));
   const Stored positions(file, group + "/positions", element_type("int64"));
 
   Subject subject{name, shape, type.whole_numbers, file.integer(noise_name, "exact") != 0};
+  subject.traits = read_traits(file, noise_name);
+  if (stores_halves(rule.precision)) {
+    subject.traits.format = std::max(subject.traits.format, rule.precision);
+  }
   const bool sampled = positions.size() > 0;
   const auto position_of = [&](int64_t i) { return sampled ? static_cast<int64_t>(positions[i]) : i; };
   subject.position_of = sampled ? std::function(position_of) : nullptr;
   const int64_t held = sampled ? positions.size() : element_count(shape);
-  if (truth.size() != held || noise.size() != held || (lenient.size() != 0 && lenient.size() != held)) {
+  if (truth.size() != held || noise.size() != held || (lenient.size() != 0 && lenient.size() != held) ||
+      (slack.size() != 0 && slack.size() != held)) {
     file.fail("the file is damaged: the datasets of " + group + " do not fit its shape");
   }
 
@@ -139,6 +146,7 @@ Verdict GoldenFile::judge_bytes(const std::string& name, const void* values, siz
   std::vector<double> actual_run(length);
   std::vector<double> truth_run(length);
   std::vector<double> noise_run(length);
+  std::vector<double> slack_run(length);
   std::vector<uint8_t> lenient_run(length);
   std::vector<uint8_t> equal_run(length);
   const Comparands comparands{.bound = subject.exact ? Bound::kEquality : Bound::kNoise,
@@ -146,13 +154,15 @@ Verdict GoldenFile::judge_bytes(const std::string& name, const void* values, siz
                               .truth = truth_run.data(),
                               .noise = noise_run.data(),
                               .may_be_nonfinite = lenient_run.data(),
-                              .equal = equal_run.data()};
+                              .equal = equal_run.data(),
+                              .slack = slack_run.data()};
   for (int64_t first = 0; first < held; first += length) {
     for (int64_t i = 0; i < length; ++i) {
       const Wide actual = actual_at(first + i);
       actual_run[i] = static_cast<double>(actual);
       truth_run[i] = static_cast<double>(truth[first + i]);
       noise_run[i] = static_cast<double>(noise[first + i]);
+      slack_run[i] = slack.size() > 0 ? static_cast<double>(slack[first + i]) : 0;
       lenient_run[i] = lenient.size() > 0 && lenient[first + i] != 0 ? 1 : 0;
       equal_run[i] = subject.exact && are_equal(actual, truth[first + i], type, rule.precision) ? 1 : 0;
     }

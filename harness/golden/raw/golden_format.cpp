@@ -1,5 +1,6 @@
 #include "assay/harness/golden/raw/golden_format.hpp"
 
+#include <bit>
 #include <iterator>
 
 #include "assay/harness/base/names.hpp"
@@ -31,6 +32,15 @@ void require_checksum(const Hdf5File& file, const std::string& dataset, uint64_t
   if (checksum != stored) {
     file.fail(dataset + " does not match its checksum: the file was changed after it was written");
   }
+}
+
+Traits read_traits(const Hdf5File& file, const std::string& dataset) {
+  if (!file.has_attribute(dataset, "format")) {
+    return {};
+  }
+  return {.format = parse_precision(file.text(dataset, "format")),
+          .bias_noise = std::bit_cast<double>(file.integer(dataset, "bias_noise")),
+          .is_gradient = file.integer(dataset, "is_gradient") != 0};
 }
 
 std::vector<std::string> read_words(const Hdf5File& file, const std::string& object, const std::string& name) {
