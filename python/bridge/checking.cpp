@@ -1,13 +1,13 @@
 // The harness's truth and its pipeline, for Python. Requests and outcomes cross as JSON.
-#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
-#include "assay/harness/checks/outcome_json.hpp"
-#include "assay/harness/checks/pipeline.hpp"
+#include <nlohmann/json.hpp>
+
 #include "assay/harness/inputs/family.hpp"
 #include "assay/harness/verdict/truth.hpp"
 #include "assay/python/bridge/callback.hpp"
 #include "assay/python/bridge/description.hpp"
+#include "assay/python/bridge/launcher.hpp"
 
 namespace assay::bridge {
 namespace {
@@ -16,12 +16,8 @@ using Json = nlohmann::json;
 /// For each output: its truth, noise and may_be_nonfinite.
 using FlatExpected = OptionalTensors;
 
-/// That of the launch which this thread is in.
-thread_local const Acceptor* current_acceptor = nullptr;
-
 FlatExpected expect(const std::string& text, int64_t reference, const Tensors& inputs, const std::string& precision) {
-  Problem problem = parse_problem(text);
-  problem.reference = python_function(reference);
+  const Problem problem = parse_problem(text, python_function(reference));
   FlatExpected flat;
   for (const Expected& output : compute_expected(problem, inputs, parse_precision(precision))) {
     for (const at::Tensor& tensor : {output.truth, output.noise, output.may_be_nonfinite}) {
@@ -42,28 +38,6 @@ std::vector<Expected> unflatten(const Problem& problem, const FlatExpected& flat
   return expected;
 }
 
-/// The Python function answers with the guards that failed, and the outputs.
-Launcher python_launcher(int64_t handle) {
-  return [handle](const Acceptor& acceptable) {
-    const auto restore =
-        c10::make_scope_exit([outer = std::exchange(current_acceptor, &acceptable)] { current_acceptor = outer; });
-    const auto [failed, outputs] = ask_python(handle, "");
-    GuardedRun run;
-    for (const std::optional<at::Tensor> output : outputs) {
-      run.outputs.push_back(output.value_or(at::Tensor()));
-    }
-    for (const Json& guard : Json::parse(failed)) {
-      run.guards.push_back({guard.at(0), GuardState::kFailed, guard.at(1)});
-    }
-    return run;
-  };
-}
-
-bool is_acceptable(const Tensors& outputs) {
-  require(current_acceptor != nullptr, "no launch is under way");
-  return (*current_acceptor)(outputs);
-}
-
 /// See assay/checking/pipeline.py.
 std::string check(const std::string& text, const std::string& settings, int64_t expected_at, int64_t launch,
                   const std::optional<Tensors>& reference_outputs, at::Device device) {
@@ -76,10 +50,10 @@ std::string check(const std::string& text, const std::string& settings, int64_t 
       .rule = {precision("precision"), json.at("family") == kNormalFamily},
       .strictest = precision("strictest"),
       .diagnose = json.at("diagnose"),
-      .reference_outputs = reference_outputs,
+      .reference_outputs = reference_outputs ? std::function([&] { return *reference_outputs; }) : nullptr,
       .compare_on = device,
   });
-  return Json(outcome).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return text_of(outcome);
 }
 
 /// The verdict alone: its grade as a position in `grades`, the largest ratio of error to noise, and the evidence.
@@ -98,7 +72,6 @@ bool precision_allows_tf32(const std::string& precision) { return allows_tf32(pa
 TORCH_LIBRARY_FRAGMENT(assay_harness, library) {  // NOLINT: LibTorch's registration macro
   library.def("expect", &expect);
   library.def("check", &check);
-  library.def("is_acceptable", &is_acceptable);
   library.def("judge", &judge_outputs);
   library.def("grades", &grades);
   library.def("allows_tf32", &precision_allows_tf32);

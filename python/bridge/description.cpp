@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/checks/gradients.hpp"
 
 namespace assay::bridge {
 namespace {
@@ -19,9 +20,11 @@ constexpr auto kRoles = names_of<Role>("role", {{Role::kActivation, "activation"
 
 }  // namespace
 
-Problem parse_problem(const std::string& text) {
+Problem parse_problem(const std::string& text, Reference reference) {
   const Json json = Json::parse(text);
-  Problem problem{.scratch_elements = json.at("scratch_elements")};
+  Problem problem{.reference = std::move(reference),
+                  .scratch_elements = json.at("scratch_elements"),
+                  .piece_bytes = json.value("piece_bytes", 0.0)};
   for (const Json& input : json.at("inputs")) {
     problem.inputs.push_back({
         .name = input.at("name"),
@@ -35,8 +38,17 @@ Problem parse_problem(const std::string& text) {
     });
   }
   for (const Json& output : json.at("outputs")) {
-    problem.outputs.push_back({output.at("name"), output.at("shape"),
-                               parse_dtype(output.at("dtype").get<std::string>()), output.at("batch_axis")});
+    problem.outputs.push_back({.name = output.at("name"),
+                               .shape = output.at("shape"),
+                               .dtype = parse_dtype(output.at("dtype").get<std::string>()),
+                               .batch_axis = output.at("batch_axis"),
+                               .is_rounded = output.value("is_rounded", false)});
+  }
+  if (const Json gradients = json.value("gradients", Json()); !gradients.is_null()) {
+    return backward_of(problem, {.inputs = gradients.at("inputs"),
+                                 .outputs = gradients.at("outputs"),
+                                 .keeps_forward = true,
+                                 .prefix = "gradient of "});
   }
   return problem;
 }

@@ -5,7 +5,7 @@
 
 namespace assay::bridge {
 
-/// Without a reference.
-Problem parse_problem(const std::string& text);
+/// If the text names gradients, the problem is that of the forward and the backward pass together.
+Problem parse_problem(const std::string& text, Reference reference = {});
 
 }  // namespace assay::bridge

@@ -11,15 +11,12 @@
 namespace assay::bridge {
 namespace {
 
-/// The first outputs, and what each guard that failed found. The acceptor answers with one boolean tensor.
-std::tuple<Tensors, c10::Dict<std::string, std::string>> guard(int64_t launch, int64_t acceptor, const Tensors& inputs,
-                                                               const c10::List<bool>& is_fixed, at::Device device,
-                                                               bool on_default_stream) {
-  Problem problem;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    problem.inputs.push_back(describe_input(concat(i), inputs[i]));
-    problem.inputs[i].role = is_fixed.get(i) ? Role::kFixed : Role::kActivation;
-  }
+/// The first outputs, and what each guard that failed found.
+using Findings = std::tuple<Tensors, c10::Dict<std::string, std::string>>;
+
+/// The acceptor answers with one boolean tensor.
+Findings guard_problem(const Problem& problem, int64_t launch, int64_t acceptor, const Tensors& inputs,
+                       at::Device device, bool on_default_stream) {
   // The module allocates its own outputs, and in this mode LibTorch fills new tensors with NaN.
   at::Context& context = at::globalContext();
   const auto restore = c10::make_scope_exit(
@@ -48,8 +45,33 @@ std::tuple<Tensors, c10::Dict<std::string, std::string>> guard(int64_t launch, i
   return {run.outputs, findings};
 }
 
+Findings guard(int64_t launch, int64_t acceptor, const Tensors& inputs, const c10::List<bool>& is_fixed,
+               at::Device device, bool on_default_stream) {
+  Problem problem;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    problem.inputs.push_back(describe_input(concat(i), inputs[i]));
+    problem.inputs[i].role = is_fixed.get(i) ? Role::kFixed : Role::kActivation;
+  }
+  return guard_problem(problem, launch, acceptor, inputs, device, on_default_stream);
+}
+
+/// On the caller's stream, for inputs that have names, and of which some may be written.
+Findings guard_call(int64_t launch, int64_t acceptor, const Tensors& inputs, const std::vector<std::string>& names,
+                    const c10::List<bool>& keeps_values, const c10::List<bool>& is_written) {
+  Problem problem;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    problem.inputs.push_back(describe_input(names.at(i), inputs[i]));
+    problem.inputs[i].keeps_values = keeps_values.get(i);
+    if (is_written.get(i)) {
+      problem.outputs.push_back({.name = names[i], .in_place_of = i});
+    }
+  }
+  return guard_problem(problem, launch, acceptor, inputs, inputs.at(0).device(), /*on_default_stream=*/true);
+}
+
 TORCH_LIBRARY_FRAGMENT(assay_harness, library) {  // NOLINT: LibTorch's registration macro
   library.def("guard", &guard);
+  library.def("guard_call", &guard_call);
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ def test_the_example_and_its_tutorial(prefix, tmp_path, device):
     cmake("--build", build, "--target", "rms_norm_goldens")
     ctest(build, *labels, "-R", "golden")
 
-    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    tutorial = (ROOT / "docs/tutorial.md").read_text().partition("\n## A CUDA kernel")[2]
     old, new = re.search(r"```diff\n-(.*)\n\+(.*)\n```", tutorial).groups()
     kernel = source / "rms_norm.cu"
     kernel.write_text(new.join(kernel.read_text().rsplit(old, 1)))

@@ -1,7 +1,7 @@
 """A problem as the C++ harness wants it described. python/bridge/description.cpp reads this."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -19,6 +19,8 @@ class Described:
     batch_axis: int = NO_AXIS
     input_channel_axis: int = NO_AXIS
     output_channel_axis: int = NO_AXIS
+    # Of an output: whole numbers, flags or float8 values, which may fall on either side of a boundary within noise.
+    is_rounded: bool = False
 
 
 def describe(name: str, tensor: Tensor, role: str = "fixed", batch_axis: int | None = None) -> Described:
@@ -26,6 +28,6 @@ def describe(name: str, tensor: Tensor, role: str = "fixed", batch_axis: int | N
     return Described(name, list(tensor.shape), dtype, role, batch_axis=NO_AXIS if batch_axis is None else batch_axis)
 
 
-def as_text(inputs: list[Described], outputs: list[Described], scratch_elements: int = 0) -> str:
-    tensors = {"inputs": list(map(asdict, inputs)), "outputs": list(map(asdict, outputs))}
-    return json.dumps({**tensors, "scratch_elements": scratch_elements})
+def as_text(inputs: list[Described], outputs: list[Described], scratch_elements: int = 0, **more: object) -> str:
+    tensors = {"inputs": list(map(vars, inputs)), "outputs": list(map(vars, outputs))}
+    return json.dumps({**tensors, "scratch_elements": scratch_elements, **more})

@@ -38,6 +38,8 @@ class Verdict:
     ratio: float
     rms_ratio: float
     description: str
+    # The share by which the output is too large as a whole.
+    bias: float = 0
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Verdict":
@@ -50,6 +52,7 @@ class Verdict:
             ratio=float(fields["ratio"]),
             rms_ratio=float(fields["rms_ratio"]),
             description=fields["description"],
+            bias=float(fields["bias"]),
         )
 
 
@@ -84,6 +87,14 @@ def already_launched(outputs: Tensors) -> Launch:
     return lambda is_acceptable: (outputs, {})
 
 
+def for_harness(launch: Launch) -> Callable[[str], tuple[str, Tensors]]:
+    def launch_and_answer(_: str) -> tuple[str, Tensors]:
+        outputs, failed_guards = launch(harness.is_acceptable)
+        return json.dumps(list(failed_guards.items())), outputs
+
+    return launch_and_answer
+
+
 def run_pipeline(
     description: str,
     request: Request,
@@ -93,11 +104,6 @@ def run_pipeline(
     device: torch.device,
 ) -> Outcome:
     """Compares on `device`. Whatever the two functions raise passes through."""
-
-    def launch_for_harness(_: str) -> tuple[str, Tensors]:
-        outputs, failed_guards = launch(harness.is_acceptable)
-        return json.dumps(list(failed_guards.items())), outputs
-
-    with lent(lambda precision: ("", expected_at(precision)), launch_for_harness) as handles:
+    with lent(lambda precision: ("", expected_at(precision)), for_harness(launch)) as handles:
         outcome = harness.check(description, json.dumps(asdict(request)), *handles, reference_outputs, device)
     return Outcome.from_json(json.loads(outcome))

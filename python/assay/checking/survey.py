@@ -43,11 +43,12 @@ def _intermediates(name: str, arguments: Any, results: Any) -> Tensors:
     return [tensor for tensor in made if tensor.dtype != torch.uint8 or not ("cudnn" in name or "mkldnn" in name)]
 
 
-class _Operators(Watcher):
+class Operators(Watcher):
     def __init__(self) -> None:
         super().__init__()
         self.precision = "fp32"
         self.largest_result = 0
+        self.uses_cudnn = False
         self._most_host_bytes = 0
 
     def _require_room(self, name: str, result: Tensor) -> None:
@@ -61,6 +62,7 @@ class _Operators(Watcher):
                 )
 
     def saw(self, name: str, arguments: Any, results: Any) -> None:
+        self.uses_cudnn |= "convolution" in name or name == "_cudnn_rnn"
         for result in _intermediates(name, arguments, results):
             self._require_room(name, result)
             self.largest_result = max(self.largest_result, result.numel())
@@ -68,7 +70,7 @@ class _Operators(Watcher):
             if isinstance(result, Tensor):
                 if result.dtype in (torch.float16, torch.bfloat16) and self.precision != "bf16":
                     self.precision = "fp16" if result.dtype == torch.float16 else "bf16"
-                elif result.is_cuda and self.precision == "fp32" and ("convolution" in name or name == "_cudnn_rnn"):
+                elif result.is_cuda and self.precision == "fp32" and self.uses_cudnn:
                     self.precision = "tf32"
 
 
@@ -126,7 +128,7 @@ def _are_close(first: Tensors, second: Tensors, share: float) -> bool:
     return len(first) == len(second) and all(map(close, first, second))
 
 
-def _random_state(device: torch.device) -> Tensor:
+def random_state_of(device: torch.device) -> Tensor:
     return torch.cat([torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device.type == "cuda" else [])])
 
 
@@ -162,14 +164,15 @@ def _independent_axes(
     return axes
 
 
-def _find_batch(survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tensors) -> None:
+def find_batch(survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tensors) -> None:
     stock = survey.stock
     if stock[0].dim() == 0 or (batch := stock[0].shape[0]) < 2 or not may_resize(stock, batch, batch // 2):
         return
     if any(structure.keeps_zeros or structure.symmetric for structure in survey.structures) and stock[0].dim() == 2:
         return
     shared: Axes = [t.shape.index(batch) if batch in t.shape else None for t in stock]
-    for axes in (shared, [0, *[None] * (len(stock) - 1)]):
+    leading: Axes = [0 if t.dim() == stock[0].dim() and len(t) == batch else None for t in stock]
+    for axes in (shared, [0, *[None] * (len(stock) - 1)], leading):
         try:
             second = run([tensor.contiguous() for tensor in _halves(stock, axes)[1]])
         except torch.OutOfMemoryError:
@@ -195,12 +198,12 @@ def survey_problem(problem: Subject, device: torch.device, training: bool) -> Su
         return [output.clone() for output in restoring(*copies(tensors))]
 
     restoring.reset()
-    given, random_state = copies(stock), _random_state(device)
-    with _Operators() as operators:
+    given, random_state = copies(stock), random_state_of(device)
+    with Operators() as operators:
         outputs = [output.clone() for output in restoring.forward(*given)]
     if not outputs or any(tensor.is_complex() for tensor in stock + outputs):
         raise BadCall("the problem must have real inputs, and return real tensors")
-    is_random = not random_state.equal(_random_state(device))
+    is_random = not random_state.equal(random_state_of(device))
     structures = [structure_of(tensor) for tensor in stock]
     size = sum(tensor.nbytes for tensor in stock + outputs)
     home = waiting_place(device, size + torch.float32.itemsize * operators.largest_result)
@@ -221,5 +224,5 @@ def survey_problem(problem: Subject, device: torch.device, training: bool) -> Su
         is_random,
         [None] * len(stock),
     )
-    _find_batch(survey, run, outputs)
+    find_batch(survey, run, outputs)
     return survey

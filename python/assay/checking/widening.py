@@ -1,7 +1,7 @@
 """Runs a reference in one floating-point type throughout, whatever types its code names."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,39 +9,99 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from assay._bridge import harness
+
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
-CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
+CASTS = {
+    Tensor.float: torch.float32,
+    Tensor.half: torch.float16,
+    Tensor.bfloat16: torch.bfloat16,
+    Tensor.double: torch.float64,
+    Tensor.cfloat: torch.complex64,
+    Tensor.cdouble: torch.complex128,
+}
 DRAWS = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
 DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 
 
-class _Widening(TorchFunctionMode):
-    def __init__(self, dtype: torch.dtype) -> None:
+def is_float8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+class Widening(TorchFunctionMode):
+    def __init__(
+        self, dtype: torch.dtype, stand_ins: dict[int, Tensor] | None = None, casts_copy: bool = False
+    ) -> None:
+        """`stand_ins` replace tensors by their id. With `casts_copy`, `.float()` copies, as it does from 16 bits."""
         super().__init__()
-        self._dtype = dtype
+        self.dtype = dtype
+        self._stand_ins = dict(stand_ins or {})
+        self._casts_copy = casts_copy
+        # So that no other tensor takes one of those ids.
+        self._replaced: list[Tensor] = []
+
+    def _wide_type(self, dtype: torch.dtype) -> torch.dtype:
+        return self.dtype if dtype.is_floating_point else self.dtype.to_complex() if dtype.is_complex else dtype
+
+    def widened(self, value: Any) -> Any:
+        """Types, and tensors that the reference holds by itself."""
+        if isinstance(value, Tensor):
+            if id(value) not in self._stand_ins and self._wide_type(value.dtype) != value.dtype:
+                self._replaced.append(value)
+                self._stand_ins[id(value)] = (value.detach() if value.is_leaf else value).to(
+                    self._wide_type(value.dtype)
+                )
+            return self._stand_ins.get(id(value), value)
+        if type(value) in (list, tuple):
+            return type(value)(map(self.widened, value))
+        return self._wide_type(value) if isinstance(value, torch.dtype) else value
+
+    def _after_cast(self, result: Tensor, source: Tensor, named: torch.dtype | None) -> Tensor:
+        # Eight bits are part of what the reference means. Sixteen are only how it is stored, and count as noise.
+        if named is not None and is_float8(named):
+            return result.to(named).to(self.dtype)
+        if result is source and (named in HALVES or (named == torch.float32 and self._casts_copy)):
+            result = result.clone()
+        return harness.cast_down(result, named) if named in HALVES else result  # type: ignore[no-any-return]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        given = kwargs or {}
+        wide_args = self.widened(tuple(args))
+        wide_kwargs = {name: self.widened(value) for name, value in given.items()}
         if func in CASTS:
-            return args[0].to(self._dtype)
-        # A seed gives other numbers in float64, so they are drawn as the submission draws them.
+            return self._after_cast(wide_args[0].to(self._wide_type(CASTS[func])), wide_args[0], CASTS[func])
+        if func in (Tensor.to, Tensor.type):
+            named = next((value for value in (*args, *given.values()) if isinstance(value, torch.dtype)), None)
+            return self._after_cast(func(*wide_args, **wide_kwargs), wide_args[0], named)
+        # A seed gives other numbers in float64, so they are drawn as the candidate draws them.
         if func in DRAWS:
-            return func(*args, **{**kwargs, "dtype": torch.float32}).to(self._dtype)
+            return func(*wide_args, **{**wide_kwargs, "dtype": torch.float32}).to(self.dtype)
         if func in DROPOUTS:
-            return args[0] * func(torch.ones_like(args[0], dtype=torch.float32), *args[1:], **kwargs)
+            return wide_args[0] * func(torch.ones_like(wide_args[0], dtype=torch.float32), *args[1:], **given)
+        return func(*wide_args, **wide_kwargs)
 
-        def widened(value: Any) -> Any:
-            return self._dtype if isinstance(value, torch.dtype) and value in NARROW else value
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(self.dtype)
+        try:
+            with self:
+                yield
+        finally:
+            torch.set_default_dtype(before)
 
-        return func(*map(widened, args), **{name: widened(value) for name, value in kwargs.items()})
+    def cover(self, node: Any, open_scopes: ExitStack) -> None:
+        """Also applies within a node whose backward pass is Python. That may raise, hence `open_scopes`."""
+
+        def enter(_: Any) -> None:
+            open_scopes.enter_context(self.active())
+
+        node.register_prehook(enter)
+        node.register_hook(lambda *_: open_scopes.close())
 
 
 @contextmanager
 def computing_in(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        with _Widening(dtype):
-            yield
-    finally:
-        torch.set_default_dtype(before)
+    with Widening(dtype).active():
+        yield

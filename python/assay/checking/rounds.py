@@ -1,0 +1,335 @@
+"""Takes a candidate through the input families and the variations of a call. It stops at the first that fails."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from assay._bridge import Tensors
+from assay.checking.calls import Mismatch
+from assay.checking.errors import CheckError
+from assay.checking.expectation import Expectation, expecting
+from assay.checking.families import NORMAL, STOCK, Family
+from assay.checking.heat import heat_map
+from assay.checking.launches import Launches, once
+from assay.checking.layouts import VIEWS, changes
+from assay.checking.pipeline import Launch, Outcome
+from assay.checking.report import Failure, Report, Round
+from assay.checking.slots import Slot
+from assay.checking.subject import Subject, blaming_the_reference
+from assay.checking.trees import as_real
+from assay.checking.widening import is_float8
+
+# Each costs a truth of its own.
+MOST_SINGLE_OUTPUTS = 4
+
+
+class Stop(Exception):
+    """The report has its failure."""
+
+
+class _Raised(Exception):
+    """The candidate raised its cause."""
+
+
+def _describe(error: BaseException) -> str:
+    """With the last frame that is the kernel's own."""
+    foreign = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent))
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(foreign)]
+    where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{where}: {str(error).strip()[:1000]}".removesuffix(": ")
+
+
+class Rounds:
+    def __init__(self, subject: Subject, report: Report) -> None:
+        self.subject, self.report = subject, report
+        self._decided: set[str] = set()
+        self._doubts: dict[str, str] = {}
+        # Tensors that the reference and the candidate both got wrong on ordinary inputs.
+        self._missed: set[str] = set()
+        # For each tensor, whether its truth is finite on the examples.
+        self._is_finite: list[bool] = []
+        self._has_varied_calls = False
+
+    def _fail(self, family: str, variation: str, tensor: str | None, rule: str, text: str) -> Stop:
+        self.report.rounds.append(Round(family, variation, "failed"))
+        self.report.failures.append(Failure(tensor, family, variation, rule, text))
+        return Stop()
+
+    def _skip(self, family: str, reason: str) -> None:
+        self.report.rounds.append(Round(family, "", "skipped", reason))
+
+    def _record_failures(self, family: str, variation: str, outcome: Outcome, missing: set[str]) -> None:
+        add = self.report.failures.append
+        for name, detail in outcome.failed_guards.items():
+            add(Failure(None, family, variation, name, f"guard '{name}': {detail}"))
+        for verdict in outcome.wrong_outputs:
+            if verdict.output in missing:
+                text = f"{verdict.output}: missing, since the backward pass gives None for it"
+                add(Failure(verdict.output, family, variation, "missing", text))
+            else:
+                add(
+                    Failure(verdict.output, family, variation, verdict.breach or "", verdict.description, verdict.worst)
+                )
+        if outcome.wrong_outputs and outcome.precision_met:
+            self.report.notes.append(f"On these inputs it would have met precision='{outcome.precision_met}'.")
+        self.report.rounds.append(Round(family, variation, "failed", verdicts=outcome.verdicts))
+
+    def _record_decisions(self, family: str, variation: str, outcome: Outcome, truths: Tensors) -> None:
+        undecided = []
+        for verdict, truth in zip(outcome.verdicts, truths, strict=True):
+            if outcome.status == "excluded" and verdict.breach:
+                self._doubts[verdict.output] = (
+                    f"on '{family}' the reference itself misses, as this does:\n{verdict.description}"
+                )
+            elif verdict.grade == "inconclusive":
+                self._doubts.setdefault(verdict.output, verdict.description.removeprefix(f"{verdict.output}: "))
+            elif truth.numel() and not truth.isfinite().any():
+                self._doubts.setdefault(verdict.output, "the reference gives no finite value")
+            else:
+                # A miss on ordinary inputs is not made up for by a pass on designed ones.
+                if not variation and (family in (STOCK, NORMAL) or verdict.output not in self._missed):
+                    self._decided.add(verdict.output)
+                continue
+            undecided.append(verdict.output)
+        if outcome.status == "excluded":
+            self._missed |= set(undecided) if family in (STOCK, NORMAL) else set()
+            self.report.rounds.append(Round(family, variation, "skipped", outcome.report))
+        else:
+            status, reason = ("inconclusive", f"too noisy for {', '.join(undecided)}") if undecided else ("passed", "")
+            self.report.rounds.append(Round(family, variation, status, reason, outcome.verdicts))
+
+    def hold(
+        self,
+        expectation: Expectation,
+        launches: Launches,
+        family: str,
+        variation: str,
+        launch: Launch,
+        has_reference: bool = True,
+    ) -> None:
+        """One round. Raises _Raised if the candidate raises."""
+        shown: list[Tensors] = []
+
+        def watched(is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
+            try:
+                outputs, guards = launch(is_acceptable)
+                if self.subject.device.type == "cuda":
+                    torch.cuda.synchronize()
+            except (Mismatch, CheckError):
+                raise
+            except Exception as error:
+                raise _Raised from error
+            shown.append(outputs)
+            return outputs, guards
+
+        own_result = launches.of_the_reference if has_reference else None
+        try:
+            outcome = expectation.check(watched, own_result, diagnose=not variation and family in (STOCK, NORMAL))
+        except Mismatch as error:
+            raise self._fail(family, variation, error.tensor, "structure", str(error)) from None
+        except (_Raised, CheckError):
+            raise
+        except Exception:
+            with blaming_the_reference(f"on the family '{family}'"):
+                raise
+        if outcome.status != "failed":
+            self._record_decisions(family, variation, outcome, expectation.truths())
+            return
+        self._record_failures(family, variation, outcome, launches.missing)
+        for i, verdict in enumerate(outcome.verdicts):
+            if verdict.worst is not None:
+                truth, allowed = expectation.truths()[i], expectation.allowances()[i]
+                self.report.heat_map = heat_map(verdict.output, shown[0][i], truth, allowed)
+                break
+        raise Stop
+
+    def must_run(
+        self,
+        expectation: Expectation,
+        launches: Launches,
+        family: str,
+        variation: str,
+        launch: Launch,
+        has_reference: bool = True,
+    ) -> None:
+        try:
+            self.hold(expectation, launches, family, variation, launch, has_reference)
+        except _Raised as raised:
+            error = raised.__cause__ or raised
+            if isinstance(error, torch.OutOfMemoryError):
+                raise CheckError("the GPU has too little memory for the kernel beside the truth") from error
+            self.report.cause = error
+            raise self._fail(family, variation, None, "exception", f"it raises {_describe(error)}") from None
+
+    def _may_refuse(
+        self, expectation: Expectation, launches: Launches, family: str, variation: str, run: Callable[[], Tensors]
+    ) -> bool:
+        """Whether it ran."""
+        try:
+            self.hold(expectation, launches, family, variation, once(run))
+        except _Raised as raised:
+            text = _describe(raised.__cause__ or raised)
+            try:
+                if self.subject.device.type == "cuda":
+                    torch.cuda.synchronize()
+            except RuntimeError:
+                raise self._fail(family, variation, None, "exception", f"it leaves the GPU unusable: {text}") from None
+            self.report.rounds.append(Round(family, variation, "refused", text.partition("\n")[0]))
+            return False
+        return True
+
+    def _try_views(self, expectation: Expectation, launches: Launches, family: str) -> None:
+        def attempt(view: str, slots: list[Slot]) -> bool:
+            variation = f"with {', '.join(slot.name for slot in slots)} {view}"
+            return self._may_refuse(expectation, launches, family, variation, partial(launches.on_views, view, slots))
+
+        for view in VIEWS:
+            slots = [s for s in self.subject.slots if s.places and not s.is_kept and changes(view, s.example)]
+            if slots and not attempt(view, slots):
+                refusal = self.report.rounds[-1].reason
+                # A refusal of one input would hide what it does with the others.
+                refused = slots if len(slots) == 1 else [slot for slot in slots if not attempt(view, [slot])]
+                names = ", ".join(slot.name for slot in refused or slots)
+                self.report.notes.append(f"It refuses {view} views of {names}: {refusal}")
+
+    def vary_calls(self, expectation: Expectation, launches: Launches, family: str) -> None:
+        """The same values, called in other ways."""
+        run = partial(self.must_run, expectation, launches, family)
+        run("on later calls", launches.guarded)
+        run("after a later call with other values", once(launches.around_another_call))
+        if launches.upstream:
+            variation = "in a second backward pass over the same graph"
+            if not self._may_refuse(expectation, launches, family, variation, launches.second_backward):
+                self.report.notes.append(f"It refuses a second backward pass: {self.report.rounds[-1].reason}")
+            for view in ("transposed", "strided"):
+                if any(changes(view, gradient) for gradient in launches.upstream.values()):
+                    run(f"with a {view} upstream gradient", once(partial(launches.with_upstream_views, view)))
+        if self.subject.reference.is_seeded:
+            self.report.notes.append("No views were tried: the reference's random numbers follow the layout.")
+        else:
+            self._try_views(expectation, launches, family)
+
+    def launches_for(self, inputs: Tensors, family: str, outputs: list[str] | None = None) -> Launches:
+        subject = self.subject
+        names = subject.differentiable if outputs is None else outputs
+        return Launches(subject, inputs, {n: subject.values.upstream(n, subject.results[n], family) for n in names})
+
+    @contextmanager
+    def expecting(self, launches: Launches, family: str) -> Iterator[Expectation]:
+        subject = self.subject
+        description = subject.description(list(launches.upstream))
+        with ExitStack() as stack:
+            with blaming_the_reference(f"in float64, on the family '{family}'"):
+                opened = expecting(
+                    description, subject.wide_reference, launches.for_harness(), subject.precision, family
+                )
+                expectation = stack.enter_context(opened)
+            yield expectation
+
+    def _vary_upstream(self, inputs: Tensors, family: str) -> None:
+        names = self.subject.differentiable
+        variations = {}
+        if any(self.subject.results[name].numel() > 1 for name in names):
+            # As the backward pass of a sum gives it.
+            expanded = variations["with an expanded upstream gradient"] = self.launches_for(inputs, family)
+            expanded.upstream = {
+                n: g.flatten()[:1].clone().reshape(g.shape[:0]).expand(g.shape) if g.numel() else g
+                for n, g in expanded.upstream.items()
+            }
+        for name in names[:MOST_SINGLE_OUTPUTS] if len(names) > 1 else []:
+            variations[f"with an upstream gradient for {name} alone"] = self.launches_for(inputs, family, [name])
+        for variation, launches in variations.items():
+            with self.expecting(launches, family) as expectation:
+                self.must_run(expectation, launches, family, variation, once(launches.plain))
+
+    def _try_values(self, family: Family, inputs: Tensors, varies_calls: bool) -> str:
+        """Returns why these values cannot serve, or an empty string."""
+        launches = self.launches_for(inputs, family.name)
+        with ExitStack() as stack:
+            try:
+                expectation = stack.enter_context(self.expecting(launches, family.name))
+            except CheckError as error:
+                if family.name == STOCK or isinstance(error.__cause__, torch.OutOfMemoryError):
+                    raise
+                return f"the reference raises {type(error.__cause__).__name__}"
+            is_finite = [bool(truth.isfinite().all()) for truth in expectation.truths()]
+            if family.name == STOCK:
+                self._is_finite = is_finite
+            elif not family.non_finite and any(
+                was and not now for was, now in zip(self._is_finite or [True] * len(is_finite), is_finite, strict=True)
+            ):
+                return "the reference is not finite"
+            self.must_run(expectation, launches, family.name, "", once(launches.plain))
+            varies_calls = varies_calls and self.report.rounds[-1].status != "skipped"
+            if varies_calls:
+                self.vary_calls(expectation, launches, family.name)
+        if varies_calls:
+            self._has_varied_calls = True
+            self._vary_upstream(inputs, family.name)
+        return ""
+
+    def _why_skipped(self, family: Family) -> str:
+        if family.name == STOCK:
+            return ""
+        if not family.applies or not self.subject.values.can_vary:
+            return "the call has nothing that it varies"
+        types = {as_real(slot.example).dtype for slot in self.subject.slots}
+        if self.subject.precision in family.excluded_at:
+            return f"outside the range of {self.subject.precision}"
+        if family.needs_float32_range and (narrow := [t for t in types if t == torch.float16 or is_float8(t)]):
+            return f"outside the range of {str(narrow[0]).removeprefix('torch.')}"
+        return ""
+
+    def _try_family(self, family: Family, varies_calls: bool) -> None:
+        values = self.subject.values
+        if not (reason := self._why_skipped(family)):
+            inputs = values.inputs(family.name)
+            # A logarithm or a root needs the sign that its examples have.
+            if (reason := self._try_values(family, inputs, varies_calls)) and not all(
+                map(
+                    torch.equal,
+                    map(as_real, inputs),
+                    map(as_real, signed := values.inputs(family.name, keeps_signs=True)),
+                )
+            ):
+                reason = self._try_values(family, signed, varies_calls)
+        if reason:
+            self._skip(family.name, reason)
+
+    def require_decisions(self) -> None:
+        subject = self.subject
+        if all(subject.results[name].numel() == 0 for name in subject.outputs):
+            self.report.failures.append(
+                Failure(None, "", "", "undecided", "nothing was decided: every output is empty")
+            )
+        for name in subject.outputs + subject.gradient_names:
+            if name not in self._decided:
+                reason = self._doubts.get(name, "no input family could be used")
+                self.report.failures.append(
+                    Failure(name, "", "", "undecided", f"{name} could not be decided: {reason}")
+                )
+
+    def run(self, chosen: list[str] | None) -> None:
+        families = [
+            family
+            for family in self.subject.values.families()
+            if (
+                family.name in chosen
+                if chosen
+                else family.applies and not family.non_finite and family.name != "strong_weights"
+            )
+        ]
+        try:
+            # Calls are varied on `normal` if it can be used: examples such as ones would hide a wrong index.
+            has_normal = any(family.name == NORMAL and not self._why_skipped(family) for family in families)
+            for family in families:
+                self._try_family(family, not self._has_varied_calls and not (family.name == STOCK and has_normal))
+                if family.name == NORMAL and not self._has_varied_calls and families[0].name == STOCK:
+                    self._try_family(families[0], varies_calls=True)
+        except Stop:
+            return
+        self.require_decisions()
