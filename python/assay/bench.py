@@ -2,6 +2,8 @@
 
 The C++ harness times, verifies and writes everything. This module only lends it the compiled functions. There is none
 for lstm, because torch.compile does not trace torch.nn.LSTM.
+
+As an attribute of the package, `assay.bench` is the function of `assay.timing`, whatever has been imported.
 """
 
 import signal
@@ -14,6 +16,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from assay._bridge import Tensors, harness, lend
+from assay.timing import bench
+
+__all__ = ["BASELINES", "bench", "main"]
 
 Params = dict[str, str]
 Function = Callable[..., Tensors]
@@ -126,6 +131,9 @@ def main() -> int:
     with torch._dynamo.config.patch(recompile_limit=1000, accumulated_recompile_limit=10000):
         return int(harness.bench(sys.argv[1:]))
 
+
+# `from assay import bench` and `import assay.bench as name` give the function, so it carries this module's names.
+vars(bench).update(BASELINES=BASELINES, main=main)
 
 if __name__ == "__main__":
     sys.exit(main())
