@@ -1,0 +1,1 @@
+"""The cases of scripts/check_published.py."""
