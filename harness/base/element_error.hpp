@@ -99,6 +99,7 @@ struct ErrorSummary {
   double noise_times_truth_squares = 0;
   int64_t with_slack = 0;
   int64_t beyond_slack = 0;
+  double largest_gross_error = 0;
 
   /// Of the element at position `i` alone.
   [[nodiscard]] ASSAY_HOST_DEVICE static ErrorSummary of(const Comparands& values, int64_t i) {
@@ -123,6 +124,7 @@ struct ErrorSummary {
         .noise_times_truth_squares = noise_square * truth * truth,
         .with_slack = element.has_slack ? 1 : 0,
         .beyond_slack = element.has_slack && element.outlier ? 1 : 0,
+        .largest_gross_error = element.outlier && element.error > kGrossShare * std::fabs(truth) ? element.error : 0,
     };
   }
 
@@ -137,6 +139,8 @@ struct ErrorSummary {
     noise_times_truth_squares += other.noise_times_truth_squares;
     with_slack += other.with_slack;
     beyond_slack += other.beyond_slack;
+    largest_gross_error =
+        other.largest_gross_error > largest_gross_error ? other.largest_gross_error : largest_gross_error;
     first_outlier = other.first_outlier < first_outlier ? other.first_outlier : first_outlier;
     if (other.worst_excess > worst_excess || (other.worst_excess == worst_excess && other.worst < worst)) {
       worst_excess = other.worst_excess;

@@ -89,6 +89,16 @@ std::optional<double> bias_limit(const Statistics& statistics, const Traits& tra
   return std::max(constants, shared) + by_chance + second_order;
 }
 
+/// At 16 bits, the largest noise allows a small element to be altogether wrong. Its own noise is too unsteady to hold it
+/// to, unless the error is also far beyond the rms noise.
+double gross_ratio(const Statistics& statistics, const Subject& subject, const Rule& rule) {
+  if (rule.extreme || !stores_halves(subject.traits.format) || statistics.largest_gross_error == 0) {
+    return 0;
+  }
+  return quotient(statistics.largest_gross_error,
+                  std::sqrt(statistics.total.noise_squares / statistics.total.compared));
+}
+
 std::string percent(double share) { return brief(100 * share) + "%"; }
 
 void breach(Verdict& verdict, Breach rule, std::string reason) {
@@ -127,6 +137,11 @@ void apply_noise_rules(const Statistics& statistics, const Subject& subject, con
     breach(verdict, Breach::kBias,
            concat("the values are ", percent(std::abs(verdict.bias)), verdict.bias > 0 ? " too large" : " too small",
                   " as a whole, and rounding explains ", percent(*most_bias), " at most"));
+  } else if (const double gross = gross_ratio(statistics, subject, rule); gross > kMargin) {
+    verdict.ratio = gross;
+    breach(verdict, Breach::kLargestError,
+           concat("an element's error is ", brief(gross), " times the rms noise, and beyond its own allowance (limit ",
+                  kMargin, ")"));
   }
 }
 

@@ -17,6 +17,8 @@ namespace assay {
 inline constexpr double kMargin = 32;
 /// The same for the whole output's rms error: of a 16-bit output, and at tf32 on signed normal inputs.
 inline constexpr double kPrecisionMargin = 4;
+/// The share of an element's value that kMargin times the rms error of a rounding to bfloat16 makes up.
+inline constexpr double kGrossShare = 0.05;
 
 /// An explicit bound on each element: |actual - truth| <= atol + rtol * |truth|.
 struct Tolerance {
@@ -48,7 +50,7 @@ enum class Breach : uint8_t {
   kShape,
   kType,
   kNonFinite,     ///< Finite and non-finite values are mixed up.
-  kLargestError,  ///< Beyond kMargin times the largest noise.
+  kLargestError,  ///< Beyond kMargin times the largest noise, or at 16 bits its own and the rms noise.
   kSliceRms,      ///< Beyond kMargin times the rms noise, in one slice.
   kWholeRms,      ///< Beyond kPrecisionMargin times the rms noise.
   kTolerance,
@@ -136,6 +138,8 @@ struct Statistics {
   /// Elements that have slack, and those of them that are beyond it. No sum above counts their errors.
   int64_t with_slack = 0;
   int64_t beyond_slack = 0;
+  /// Among the outliers whose error is over kGrossShare of their truth.
+  double largest_gross_error = 0;
 };
 
 /// What the shaken runs have shown about an output, beside its noise.

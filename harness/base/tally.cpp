@@ -62,6 +62,7 @@ void StatisticsTally::add(const Box& box, const BoxSums& sums) {
   statistics_.noise_times_truth_squares = total_.noise_times_truth_squares;
   statistics_.with_slack = total_.with_slack;
   statistics_.beyond_slack = total_.beyond_slack;
+  statistics_.largest_gross_error = total_.largest_gross_error;
   statistics_.first_outlier = total_.first_outlier == ErrorSummary::kNowhere ? -1 : total_.first_outlier;
   if (total_.worst != ErrorSummary::kNowhere) {
     statistics_.worst = {unravel(total_.worst, statistics_.shape), total_.worst_truth, total_.worst_actual,

@@ -20,6 +20,8 @@ struct Flag {
 
 constexpr std::array kFlags{
     Flag{&Context::userEnabledCuDNN, &Context::setUserEnabledCuDNN, false},
+    Flag{&Context::benchmarkCuDNN, &Context::setBenchmarkCuDNN, false},
+    Flag{&Context::deterministicCuDNN, &Context::setDeterministicCuDNN, false},
     Flag{&Context::userEnabledMkldnn, &Context::setUserEnabledMkldnn, false},
     Flag{&Context::userEnabledNNPACK, &Context::setUserEnabledNNPACK, false},
     Flag{&Context::userEnabledFlashSDP, &Context::setSDPUseFlash, false},

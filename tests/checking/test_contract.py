@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import assay
+from assay._native_files import load_library
 
 QUICK = {"families": "stock,normal"}
 
@@ -287,14 +288,14 @@ def test_a_call_that_makes_no_sense_is_another_error(change, cause):
 
 def test_the_callers_state_is_left_as_it_was(x, own_switches):
     def meddling(x):
-        torch.backends.cudnn.enabled = False
+        torch.backends.cudnn.enabled, torch.backends.cudnn.benchmark = False, True
         torch.backends.cuda.matmul.allow_tf32 = False
         random.random(), numpy.random.rand()
         return F.dropout(x, 0.25)
 
     def state():
         generators = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if x.is_cuda else [])]
-        switches = torch.backends.cudnn.enabled, torch.backends.cuda.matmul.fp32_precision
+        switches = torch.backends.cudnn.enabled, torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.fp32_precision
         modes = torch.is_grad_enabled(), torch.get_default_dtype(), torch.are_deterministic_algorithms_enabled()
         return [g.tolist() for g in generators], random.getstate(), numpy.random.get_state()[2], switches, modes
 
@@ -323,3 +324,35 @@ def test_a_large_problem_is_taken_in_pieces_with_summed_gradients(device, monkey
     assay.check(kernels.fused_rms_norm(), reference, arguments, **QUICK)
     assert max(rows) <= 40
     assert failure_of(kernels.fused_rms_norm("dw_2_percent"), reference, arguments).tensor == "gradient of weight"
+
+
+def test_one_small_element_that_is_wrong_fails_in_bfloat16(device):
+    torch.manual_seed(0)
+    x = torch.randn(200, 300, device=device).bfloat16()
+    x[7, 9] = 0.2
+
+    def loses_one(x):
+        y = x * 1.5
+        y[7, 9] = 0
+        return y
+
+    failure = failure_of(loses_one, lambda x: x * 1.5, (x,), families="stock")
+    assert (failure.rule, failure.place) == ("largest error", (7, 9))
+
+
+def test_a_reference_that_is_infinite_on_its_examples_may_be_so_on_a_chosen_family(x):
+    def masked(x):
+        return x.masked_fill(torch.arange(40, device=x.device) > 30, -torch.inf) * 2
+
+    assert assay.check(masked, masked, (x,), families="normal").families == {"normal": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "remedy"),
+    [("9.4.1+cu130", "13.0", "ASSAY_TORCH=9.4 pip install"), (torch.__version__, "12.8", "Install PyTorch for CUDA 13")],
+)
+def test_another_pytorch_is_refused_with_the_remedy(monkeypatch, version, cuda, remedy):
+    monkeypatch.setattr(torch, "__version__", version)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    with pytest.raises(ImportError, match=remedy):
+        load_library("bridge")

@@ -13,7 +13,8 @@ from assay.checking.families import STOCK
 from assay.checking.launches import Launches, once
 from assay.checking.report import Failure
 from assay.checking.reruns import how_to_update
-from assay.checking.rounds import Rounds, Stop
+from assay.checking.record import Stop
+from assay.checking.rounds import Rounds
 from assay.checking.trees import as_real, like
 
 # How far a truth may move: by a share of its allowance that is about its noise, and by what float64 sums differ.

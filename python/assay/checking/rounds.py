@@ -16,8 +16,10 @@ from assay.checking.families import NORMAL, STOCK, Family
 from assay.checking.heat import heat_map
 from assay.checking.launches import Launches, once
 from assay.checking.layouts import VIEWS, changes
-from assay.checking.pipeline import Launch, Outcome
-from assay.checking.report import Failure, Report, Round
+from assay.checking.memory import is_out_of_memory
+from assay.checking.pipeline import Launch
+from assay.checking.record import Record, Stop
+from assay.checking.report import Report, Round
 from assay.checking.slots import Slot
 from assay.checking.subject import Subject, blaming_the_reference
 from assay.checking.trees import as_real
@@ -25,10 +27,6 @@ from assay.checking.widening import is_float8
 
 # Each costs a truth of its own.
 MOST_SINGLE_OUTPUTS = 4
-
-
-class Stop(Exception):
-    """The report has its failure."""
 
 
 class _Raised(Exception):
@@ -46,61 +44,10 @@ def _describe(error: BaseException) -> str:
 class Rounds:
     def __init__(self, subject: Subject, report: Report) -> None:
         self.subject, self.report = subject, report
-        self._decided: set[str] = set()
-        self._doubts: dict[str, str] = {}
-        # Tensors that the reference and the candidate both got wrong on ordinary inputs.
-        self._missed: set[str] = set()
-        # For each tensor, whether its truth is finite on the examples.
-        self._is_finite: list[bool] = []
+        self._record = Record(report)
+        # For each output and gradient, whether it is finite on the examples.
+        self._is_finite = subject.is_finite + [all(subject.is_finite)] * len(subject.gradient_names)
         self._has_varied_calls = False
-
-    def _fail(self, family: str, variation: str, tensor: str | None, rule: str, text: str) -> Stop:
-        self.report.rounds.append(Round(family, variation, "failed"))
-        self.report.failures.append(Failure(tensor, family, variation, rule, text))
-        return Stop()
-
-    def _skip(self, family: str, reason: str) -> None:
-        self.report.rounds.append(Round(family, "", "skipped", reason))
-
-    def _record_failures(self, family: str, variation: str, outcome: Outcome, missing: set[str]) -> None:
-        add = self.report.failures.append
-        for name, detail in outcome.failed_guards.items():
-            add(Failure(None, family, variation, name, f"guard '{name}': {detail}"))
-        for verdict in outcome.wrong_outputs:
-            if verdict.output in missing:
-                text = f"{verdict.output}: missing, since the backward pass gives None for it"
-                add(Failure(verdict.output, family, variation, "missing", text))
-            else:
-                add(
-                    Failure(verdict.output, family, variation, verdict.breach or "", verdict.description, verdict.worst)
-                )
-        if outcome.wrong_outputs and outcome.precision_met:
-            self.report.notes.append(f"On these inputs it would have met precision='{outcome.precision_met}'.")
-        self.report.rounds.append(Round(family, variation, "failed", verdicts=outcome.verdicts))
-
-    def _record_decisions(self, family: str, variation: str, outcome: Outcome, truths: Tensors) -> None:
-        undecided = []
-        for verdict, truth in zip(outcome.verdicts, truths, strict=True):
-            if outcome.status == "excluded" and verdict.breach:
-                self._doubts[verdict.output] = (
-                    f"on '{family}' the reference itself misses, as this does:\n{verdict.description}"
-                )
-            elif verdict.grade == "inconclusive":
-                self._doubts.setdefault(verdict.output, verdict.description.removeprefix(f"{verdict.output}: "))
-            elif truth.numel() and not truth.isfinite().any():
-                self._doubts.setdefault(verdict.output, "the reference gives no finite value")
-            else:
-                # A miss on ordinary inputs is not made up for by a pass on designed ones.
-                if not variation and (family in (STOCK, NORMAL) or verdict.output not in self._missed):
-                    self._decided.add(verdict.output)
-                continue
-            undecided.append(verdict.output)
-        if outcome.status == "excluded":
-            self._missed |= set(undecided) if family in (STOCK, NORMAL) else set()
-            self.report.rounds.append(Round(family, variation, "skipped", outcome.report))
-        else:
-            status, reason = ("inconclusive", f"too noisy for {', '.join(undecided)}") if undecided else ("passed", "")
-            self.report.rounds.append(Round(family, variation, status, reason, outcome.verdicts))
 
     def hold(
         self,
@@ -130,16 +77,16 @@ class Rounds:
         try:
             outcome = expectation.check(watched, own_result, diagnose=not variation and family in (STOCK, NORMAL))
         except Mismatch as error:
-            raise self._fail(family, variation, error.tensor, "structure", str(error)) from None
+            raise self._record.fail(family, variation, error.tensor, "structure", str(error)) from None
         except (_Raised, CheckError):
             raise
         except Exception:
             with blaming_the_reference(f"on the family '{family}'"):
                 raise
         if outcome.status != "failed":
-            self._record_decisions(family, variation, outcome, expectation.truths())
+            self._record.add_decisions(family, variation, outcome, expectation.truths())
             return
-        self._record_failures(family, variation, outcome, launches.missing)
+        self._record.add_failures(family, variation, outcome, launches.missing)
         for i, verdict in enumerate(outcome.verdicts):
             if verdict.worst is not None:
                 truth, allowed = expectation.truths()[i], expectation.allowances()[i]
@@ -160,10 +107,10 @@ class Rounds:
             self.hold(expectation, launches, family, variation, launch, has_reference)
         except _Raised as raised:
             error = raised.__cause__ or raised
-            if isinstance(error, torch.OutOfMemoryError):
-                raise CheckError("the GPU has too little memory for the kernel beside the truth") from error
+            if is_out_of_memory(error):
+                raise CheckError("there is too little memory for the kernel beside the truth") from error
             self.report.cause = error
-            raise self._fail(family, variation, None, "exception", f"it raises {_describe(error)}") from None
+            raise self._record.fail(family, variation, None, "exception", f"it raises {_describe(error)}") from None
 
     def _may_refuse(
         self, expectation: Expectation, launches: Launches, family: str, variation: str, run: Callable[[], Tensors]
@@ -177,7 +124,7 @@ class Rounds:
                 if self.subject.device.type == "cuda":
                     torch.cuda.synchronize()
             except RuntimeError:
-                raise self._fail(family, variation, None, "exception", f"it leaves the GPU unusable: {text}") from None
+                raise self._record.fail(family, variation, None, "exception", f"it leaves the GPU unusable: {text}") from None
             self.report.rounds.append(Round(family, variation, "refused", text.partition("\n")[0]))
             return False
         return True
@@ -253,14 +200,14 @@ class Rounds:
             try:
                 expectation = stack.enter_context(self.expecting(launches, family.name))
             except CheckError as error:
-                if family.name == STOCK or isinstance(error.__cause__, torch.OutOfMemoryError):
+                if family.name == STOCK or is_out_of_memory(error.__cause__):
                     raise
                 return f"the reference raises {type(error.__cause__).__name__}"
             is_finite = [bool(truth.isfinite().all()) for truth in expectation.truths()]
             if family.name == STOCK:
                 self._is_finite = is_finite
             elif not family.non_finite and any(
-                was and not now for was, now in zip(self._is_finite or [True] * len(is_finite), is_finite, strict=True)
+                was and not now for was, now in zip(self._is_finite, is_finite, strict=True)
             ):
                 return "the reference is not finite"
             self.must_run(expectation, launches, family.name, "", once(launches.plain))
@@ -298,20 +245,12 @@ class Rounds:
             ):
                 reason = self._try_values(family, signed, varies_calls)
         if reason:
-            self._skip(family.name, reason)
+            self._record.skip(family.name, reason)
 
     def require_decisions(self) -> None:
         subject = self.subject
-        if all(subject.results[name].numel() == 0 for name in subject.outputs):
-            self.report.failures.append(
-                Failure(None, "", "", "undecided", "nothing was decided: every output is empty")
-            )
-        for name in subject.outputs + subject.gradient_names:
-            if name not in self._decided:
-                reason = self._doubts.get(name, "no input family could be used")
-                self.report.failures.append(
-                    Failure(name, "", "", "undecided", f"{name} could not be decided: {reason}")
-                )
+        is_empty = all(subject.results[name].numel() == 0 for name in subject.outputs)
+        self._record.require_decisions(subject.outputs + subject.gradient_names, is_empty)
 
     def run(self, chosen: list[str] | None) -> None:
         families = [

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from assay.checking.errors import CheckError
 from assay.checking.families import family_names
+from assay.checking.options import require_seed
 from assay.checking.report import Report
 from assay.checking.rounds import Rounds
 from assay.checking.slots import Inputs
@@ -47,8 +48,7 @@ def opened(
         raise CheckError(f"args must be a tuple of example arguments, but is {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise CheckError(f"kwargs must be a dict, but is {type(kwargs).__name__}")
-    if not isinstance(choices.seed, int) or not 0 <= choices.seed < 2**63:
-        raise CheckError(f"seed must be a whole number from 0 to 2^63 - 1, but is {choices.seed!r}")
+    require_seed(choices.seed)
     with callers_state(fn, reference):
         inputs = Inputs(fn, reference, (args,) if isinstance(args, Tensor) else args, kwargs or {})
         with on_device(inputs.device):

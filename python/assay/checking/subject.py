@@ -13,6 +13,7 @@ from assay.checking.calls import CANDIDATE, REFERENCE, Mismatch, Pass, Side, Wid
 from assay.checking.description import as_text, describe
 from assay.checking.errors import CheckError
 from assay.checking.layouts import copy_into, layout_of
+from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import PRECISIONS, loosest
 from assay.checking.running import Protocol
 from assay.checking.slots import Inputs, Keys, Slot
@@ -42,9 +43,9 @@ def blaming_the_reference(where: str) -> Iterator[None]:
         yield
     except CheckError:
         raise
-    except torch.OutOfMemoryError as error:
-        raise CheckError(f"the GPU has too little memory for the reference {where}") from error
     except Exception as error:
+        if is_out_of_memory(error):
+            raise CheckError(f"there is too little memory for the reference {where}") from error
         message = str(error).partition("\n")[0]
         raise CheckError(f"the reference raises {type(error).__name__} {where}: {message}") from error
 
@@ -73,6 +74,7 @@ class Subject:
         # Tensors without their values, and whatever else the reference returns.
         self.results = {**results, **{name: tensor.detach().to("meta") for name, tensor in tensors.items()}}
         self.outputs = list(tensors)
+        self.is_finite = [bool((t.float() if is_float8(t.dtype) else t).isfinite().all()) for t in tensors.values()]
         self.differentiable = [name for name, t in tensors.items() if t.requires_grad and _is_differentiable(t)]
         self._settle_gradients(is_demanded=choices.grad is not None and choices.grad is not False)
         self.precision = choices.precision or self._default_precision(operators)

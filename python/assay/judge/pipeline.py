@@ -6,8 +6,8 @@ from functools import partial
 import torch
 
 from assay._bridge import harness
-from assay.checking.errors import NoRoom
 from assay.checking.families import STOCK, family_names
+from assay.checking.memory import is_out_of_memory
 from assay.checking.survey import survey_problem
 from assay.checking.switches import set_switches, switches_for
 from assay.judge.formats.problem import Problem
@@ -31,10 +31,6 @@ def _device(options: Options) -> torch.device:
             raise BadCall("cannot use --device cuda: PyTorch finds no GPU")
         name = "cpu"
     return torch.device(name)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, (NoRoom, MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error)
 
 
 class Session:
@@ -108,7 +104,7 @@ class Session:
         except BadCall:
             raise
         except (Exception, SystemExit) as error:
-            if not isinstance(error, Exception) or not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self._problem.path)]
                 place = f"{self._problem.path}" + (f":{frames[-1].lineno}" if frames else "")
                 message = str(error).partition("\n")[0]

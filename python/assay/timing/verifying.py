@@ -10,7 +10,8 @@ from assay.checking.families import STOCK
 from assay.checking.launches import Launches
 from assay.checking.pipeline import Verdict, already_launched
 from assay.checking.report import CheckFailed, Failure, Report, Round
-from assay.checking.rounds import Rounds, Stop
+from assay.checking.record import Stop
+from assay.checking.rounds import Rounds
 from assay.timing.estimates import Accuracy
 
 TIMED = "in a timed call, on values that change with each round"

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from assay.checking.errors import NoRoom
 from assay.checking.families import NORMAL, STOCK, Family
+from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import loosest
 from assay.judge.parameters.creation import Pins, Slot
 from assay.judge.parameters.families import Families
@@ -46,10 +46,8 @@ class Examiner:
             if not may_be_non_finite and not truth.is_finite():
                 return Finding(skipped="the reference is not finite")
             truth.expected(self.trials.precision_met)
-        except (NoRoom, MemoryError):
-            raise
         except Exception as error:
-            if trial.family == STOCK or "out of memory" in str(error):
+            if trial.family == STOCK or is_out_of_memory(error):
                 raise
             return Finding(skipped=f"the reference raises {type(error).__name__}")
         return self.trials.run(trial, truth, on_default_stream)

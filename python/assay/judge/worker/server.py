@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
-from assay.checking.memory import CPU, release_cache, waiting_place
+from assay.checking.memory import CPU, is_out_of_memory, release_cache, waiting_place
 from assay.checking.running import Protocol, Runner
 from assay.checking.structure import Structure
 from assay.checking.switches import Switches, current_switches, set_switches
@@ -163,7 +163,7 @@ class Worker:
             return {"halt": [DOES_NOT_COMPILE, "its extension does not build", str(error)]}
         except (Exception, SystemExit) as error:
             evidence = _trace(error, self._path)
-            if isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "can't allocate memory" in str(error):
+            if is_out_of_memory(error):
                 return {"out_of_memory": evidence}
             if self._lacks_gpu(error):
                 return {"halt": [INCONCLUSIVE, "it needs a GPU to be judged", evidence]}
