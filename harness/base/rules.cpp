@@ -114,6 +114,7 @@ void apply_noise_rules(const Statistics& statistics, const Subject& subject, con
   verdict.rms_ratio = rms_ratio(statistics.total);
   verdict.largest_allowed = kMargin * statistics.largest_noise;
   verdict.bias = statistics.truth_squares > 0 ? statistics.error_times_truth / statistics.truth_squares : 0;
+  verdict.bias_share = quotient(verdict.bias * statistics.error_times_truth, statistics.total.error_squares);
   const std::optional<double> rms_limit = whole_rms_limit(statistics, subject, rule);
   const std::optional<double> most_bias = bias_limit(statistics, subject.traits);
   if (statistics.misplaced_nonfinite > 0) {

@@ -97,6 +97,8 @@ struct Verdict {
   Breach breach = Breach::kNone;
   /// The share by which the output is too large as a whole: the slope of its errors over the truth.
   double bias = 0;
+  /// How much of the squared error that slope accounts for, from 0 to 1.
+  double bias_share = 0;
 
   /// A few lines for a person.
   [[nodiscard]] std::string describe() const;

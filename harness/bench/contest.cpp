@@ -88,7 +88,7 @@ std::vector<Timing> run_contest(const Spec& spec, const Case& item, Precision pr
   const Problem problem = spec.make_problem(params);
   report_progress("generating inputs");
   const Tensors inputs = generate_inputs(problem, spec.family(kStockFamily), /*seed=*/0, device);
-  const std::vector<Expected> expected = compute_expected(problem, inputs, precision);
+  std::vector<Expected> expected = compute_expected(problem, inputs, precision);
 
   const Tf32Scope tf32(precision);
   std::vector<Entrant> entrants;

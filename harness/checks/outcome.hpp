@@ -38,6 +38,8 @@ struct Outcome {
   /// The strictest of the precisions tried at which the values are right. For wrong values, it is a looser one than
   /// was required, if there is one.
   std::optional<Precision> precision_met;
+  /// Of wrong values: their errors have the size and the spread of rounding at `precision_met`.
+  bool looks_like_rounding = false;
   /// Launches on the same inputs failed in different ways, or only some of them failed.
   bool failures_vary = false;
 

@@ -85,6 +85,7 @@ void to_json(Json& json, const Outcome& outcome) {
       {"guards", outcome.guards},
       {"verdicts", Json::array()},
       {"precision_met", outcome.precision_met ? Json(name_of(*outcome.precision_met)) : Json()},
+      {"looks_like_rounding", outcome.looks_like_rounding},
       {"failures_vary", outcome.failures_vary},
       {"damages_memory", outcome.damages_memory()},
   };
@@ -104,6 +105,7 @@ void from_json(const Json& json, Outcome& outcome) {
       .peak_gpu_bytes = json.at("peak_gpu_bytes"),
       .guards = json.at("guards"),
       .precision_met = met.is_null() ? std::nullopt : std::optional(parse_precision(met.get<std::string>())),
+      .looks_like_rounding = json.at("looks_like_rounding"),
       .failures_vary = json.at("failures_vary"),
   };
   std::ranges::transform(json.at("verdicts"), std::back_inserter(outcome.verdicts), verdict_in);

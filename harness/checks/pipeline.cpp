@@ -1,5 +1,6 @@
 #include "assay/harness/checks/pipeline.hpp"
 
+#include <ranges>
 #include <set>
 
 #include "assay/harness/base/names.hpp"
@@ -13,6 +14,20 @@ bool fails(const std::vector<Verdict>& verdicts) { return worst_grade(verdicts) 
 
 bool has_wrong_values(const std::vector<Verdict>& verdicts) {
   return std::ranges::any_of(verdicts, [](const Verdict& verdict) { return verdict.worst.has_value(); });
+}
+
+/// For an output that passes at `precision` alone. A small fault may also pass there, but it is not rounding: it sits
+/// in a few places, or goes with the truth.
+bool looks_like_rounding(const Verdict& verdict, const at::Tensor& output, Precision precision) {
+  constexpr double kLeastRmsRatio = 0.1;
+  constexpr double kMaxConcentration = 4;
+  constexpr double kMaxBiasShare = 0.5;
+  // Half has the fraction bits of TF32, so the size of the errors cannot tell the two apart.
+  if (precision == Precision::kFp16 && !output.to(at::kHalf).to(output.scalar_type()).equal(output)) {
+    return false;
+  }
+  return verdict.rms_ratio >= kLeastRmsRatio && verdict.rms_ratio <= kPrecisionMargin &&
+         verdict.ratio <= kMaxConcentration * std::max(verdict.rms_ratio, 1.0) && verdict.bias_share <= kMaxBiasShare;
 }
 
 struct Graded {
@@ -96,20 +111,29 @@ class Pipeline {
     }
     hold_to(required_);
     const std::vector<Verdict> own = verdicts_on(request_.reference_outputs());
-    const auto is_shared = [](const Verdict& ours, const Verdict& theirs) {
-      return ours.grade != Grade::kFail || (ours.worst && theirs.grade == Grade::kFail);
+    const auto is_shared = [this](const Verdict& ours, const Verdict& theirs) {
+      // On ordinary inputs, a narrow miss of the reference's does not excuse a wide one.
+      const bool is_alike = request_.rule.extreme || theirs.breach == Breach::kNonFinite ||
+                            ours.largest_error <= kMargin * theirs.largest_error;
+      return ours.grade != Grade::kFail || (ours.worst && theirs.grade == Grade::kFail && is_alike);
     };
     return fails(own) && std::ranges::equal(outcome.verdicts, own, is_shared);
   }
 
-  std::optional<Precision> looser_precision_met(const Tensors& outputs) {
+  void find_looser_precision(Outcome& outcome, const Tensors& outputs) {
     for (const Precision precision : looser_than(required_)) {
       hold_to(precision);
-      if (!expected_.empty() && worst_grade(verdicts_on(outputs)) == Grade::kPass) {
-        return precision;
+      if (expected_.empty()) {
+        continue;
+      }
+      if (const std::vector<Verdict> verdicts = verdicts_on(outputs); worst_grade(verdicts) == Grade::kPass) {
+        outcome.precision_met = precision;
+        outcome.looks_like_rounding = std::ranges::all_of(std::views::iota(size_t{0}, verdicts.size()), [&](size_t i) {
+          return outcome.verdicts[i].grade != Grade::kFail || looks_like_rounding(verdicts[i], outputs[i], precision);
+        });
+        return;
       }
     }
-    return std::nullopt;
   }
 
   void conclude(Outcome& outcome, const Tensors& outputs) {
@@ -139,10 +163,12 @@ class Pipeline {
       findings.push_back(describe(outcome.verdicts));
     }
     if (has_wrong_values(outcome.verdicts) && request_.diagnose && !request_.rule.tolerance) {
-      outcome.precision_met = looser_precision_met(outputs);
-      findings.push_back(outcome.precision_met
-                             ? "on these inputs the result would have met " + name_of(*outcome.precision_met)
-                             : "no looser precision would have passed it");
+      find_looser_precision(outcome, outputs);
+      if (!outcome.precision_met) {
+        findings.emplace_back("no looser precision would have passed it");
+      } else if (outcome.looks_like_rounding) {
+        findings.push_back("on these inputs the result would have met " + name_of(*outcome.precision_met));
+      }
     }
     outcome.report = join(findings, "\n");
   }

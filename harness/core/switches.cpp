@@ -112,9 +112,11 @@ SavedSwitches::SavedSwitches() {
       });
 }
 
-SavedSwitches::~SavedSwitches() {
-  for (const auto& restore : restorers_) {
-    restore();
+SavedSwitches::~SavedSwitches() { restore(); }
+
+void SavedSwitches::restore() const {
+  for (const auto& restorer : restorers_) {
+    restorer();
   }
 }
 

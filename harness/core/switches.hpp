@@ -14,6 +14,9 @@ class SavedSwitches {
   SavedSwitches(const SavedSwitches&) = delete;
   SavedSwitches& operator=(const SavedSwitches&) = delete;
 
+  /// Puts them back now.
+  void restore() const;
+
  private:
   std::vector<std::function<void()>> restorers_;
 };

@@ -26,6 +26,7 @@ constexpr auto kGuards = names_of<Guard>("guard", {{kPoison, "poison"},
 
 std::vector<GuardResult> all_guards(GuardState state, const std::string& detail) {
   std::vector<GuardResult> guards;
+  guards.reserve(kGuards.entries.size());
   for (const auto& [guard, name] : kGuards.entries) {
     guards.push_back({.name = std::string(name), .state = state, .detail = detail});
   }
@@ -58,7 +59,8 @@ class Examination {
 
     check_repeats();
     check_poison_and_reads();
-    if (passed(kPoison) && passed(kStrayReads) && same_bits(first_, from_decoys) && !acceptable_(first_)) {
+    if (passed(kPoison) && passed(kStrayReads) && same_bits(first_, from_decoys) && !acceptable_(first_) &&
+        is_right_at_other_addresses()) {
       fail(kFreshValues, "new input values at the same addresses gave the old result");
     }
     if (const char* reason = why_no_stream_guard()) {
@@ -124,6 +126,17 @@ class Examination {
       fail(kInputs, input + " was changed");
     }
     return outputs;
+  }
+
+  /// Tells a result that is kept by address from one that is wrong and ignores its inputs.
+  bool is_right_at_other_addresses() {
+    Rig elsewhere(trial_);
+    elsewhere.reset(Fill::kNan, Fill::kNan);
+    elsewhere.load_inputs();
+    synchronize(trial_.device);
+    const Tensors outputs = elsewhere.launch();
+    synchronize(trial_.device);
+    return acceptable_(outputs);
   }
 
   void check_repeats() {

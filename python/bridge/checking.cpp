@@ -13,45 +13,86 @@ namespace assay::bridge {
 namespace {
 
 using Json = nlohmann::json;
-/// For each output: its truth, noise and may_be_nonfinite.
+/// For each output: its truth, noise and may_be_nonfinite. Then, optionally, the slack of each.
 using FlatExpected = OptionalTensors;
+constexpr size_t kTensorsAnOutput = 3;
+
+std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
+/// With slack, and with the outputs' traits as JSON.
+std::tuple<std::string, FlatExpected> derive(const std::string& text, int64_t reference, const Tensors& inputs,
+                                             const std::string& precision, bool thorough) {
+  const std::vector<Expected> expected =
+      compute_expected(parse_problem(text, python_function(reference)), inputs, parse_precision(precision),
+                       /*integral=*/false, thorough ? Effort::kThorough : Effort::kUsual);
+  FlatExpected flat;
+  Json traits = Json::array();
+  for (const Expected& output : expected) {
+    for (const at::Tensor& tensor : {output.truth, output.noise, output.may_be_nonfinite}) {
+      flat.push_back(if_defined(tensor));
+    }
+    traits.push_back({{"format", name_of(output.traits.format)},
+                      {"bias_noise", output.traits.bias_noise ? Json(*output.traits.bias_noise) : Json()}});
+  }
+  for (const Expected& output : expected) {
+    flat.push_back(if_defined(output.slack));
+  }
+  return {traits.dump(), flat};
+}
 
 FlatExpected expect(const std::string& text, int64_t reference, const Tensors& inputs, const std::string& precision) {
-  const Problem problem = parse_problem(text, python_function(reference));
-  FlatExpected flat;
-  for (const Expected& output : compute_expected(problem, inputs, parse_precision(precision))) {
-    for (const at::Tensor& tensor : {output.truth, output.noise, output.may_be_nonfinite}) {
-      flat.push_back(tensor.defined() ? std::optional(tensor) : std::nullopt);
-    }
-  }
+  FlatExpected flat = std::get<1>(derive(text, reference, inputs, precision, /*thorough=*/false));
+  flat.resize(flat.size() / (kTensorsAnOutput + 1) * kTensorsAnOutput);
   return flat;
 }
 
-std::vector<Expected> unflatten(const Problem& problem, const FlatExpected& flat) {
+std::vector<Expected> unflatten(const Problem& problem, const FlatExpected& flat, const std::string& traits = "") {
+  const Json listed = traits.empty() ? Json() : Json::parse(traits);
+  const auto part = [&flat](size_t i) { return i < flat.size() ? flat.get(i).value_or(at::Tensor()) : at::Tensor(); };
   std::vector<Expected> expected;
-  for (const Output& output : problem.outputs) {
-    const auto part = [&flat, first = 3 * expected.size()](size_t i) {
-      return flat.get(first + i).value_or(at::Tensor());
-    };
-    expected.push_back({output.name, output.shape, output.dtype, part(0), part(1), part(2)});
+  for (size_t i = 0; i < problem.outputs.size(); ++i) {
+    const Output& output = problem.outputs[i];
+    const size_t first = kTensorsAnOutput * i;
+    Expected& made = expected.emplace_back(
+        Expected{output.name, output.shape, output.dtype, part(first), part(first + 1), part(first + 2)});
+    made.slack = part(kTensorsAnOutput * problem.outputs.size() + i);
+    made.traits.is_gradient = output.is_gradient;
+    if (!listed.is_null()) {
+      made.traits.format = parse_precision(listed[i].at("format").get<std::string>());
+      if (const Json& bias = listed[i].at("bias_noise"); !bias.is_null()) {
+        made.traits.bias_noise = bias.get<double>();
+      }
+    }
   }
   return expected;
 }
 
 /// See assay/checking/pipeline.py.
 std::string check(const std::string& text, const std::string& settings, int64_t expected_at, int64_t launch,
-                  const std::optional<Tensors>& reference_outputs, at::Device device) {
+                  std::optional<int64_t> own_result, at::Device device) {
   const Problem problem = parse_problem(text);
   const Json json = Json::parse(settings);
   const auto precision = [&json](const char* name) { return parse_precision(json.at(name).get<std::string>()); };
+  const auto asking = [&](bool thorough) {
+    return [&, thorough](Precision at) {
+      const auto [traits, flat] = ask_python(expected_at, Json::array({name_of(at), thorough}).dump());
+      return unflatten(problem, flat, traits);
+    };
+  };
+  const std::string family = json.at("family");
   const Outcome outcome = run_pipeline({
-      .expected_at = [&](Precision at) { return unflatten(problem, ask_python(expected_at, name_of(at)).tensors); },
+      .expected_at = asking(/*thorough=*/false),
       .launch = python_launcher(launch),
-      .rule = {precision("precision"), json.at("family") == kNormalFamily},
+      .rule = {.precision = precision("precision"),
+               .signed_normal = family == kNormalFamily,
+               .extreme = is_extreme(family)},
       .strictest = precision("strictest"),
       .diagnose = json.at("diagnose"),
-      .reference_outputs = reference_outputs ? std::function([&] { return *reference_outputs; }) : nullptr,
+      .reference_outputs = own_result ? std::function([&] { return python_function(*own_result)({}); }) : nullptr,
       .compare_on = device,
+      .second_look = json.at("second_look") ? ExpectedAt(asking(/*thorough=*/true)) : nullptr,
   });
   return text_of(outcome);
 }
@@ -71,6 +112,7 @@ bool precision_allows_tf32(const std::string& precision) { return allows_tf32(pa
 
 TORCH_LIBRARY_FRAGMENT(assay_harness, library) {  // NOLINT: LibTorch's registration macro
   library.def("expect", &expect);
+  library.def("derive", &derive);
   library.def("check", &check);
   library.def("judge", &judge_outputs);
   library.def("grades", &grades);

@@ -49,6 +49,9 @@ TEST_F(PipelineOutcome, AFailureNamesItsRulePlaceAndPrecision) {
   EXPECT_EQ(outcome.verdicts.at(0).breach, Breach::kLargestError);
   EXPECT_EQ(outcome.verdicts.at(0).worst.value_or(Element{}).index, (Shape{2, 7}));
   EXPECT_EQ(outcome.precision_met, Precision::kFp16);
+  // One wrong element is no rounding, so the report names no precision.
+  EXPECT_FALSE(outcome.looks_like_rounding);
+  EXPECT_EQ(outcome.report.find("would have"), std::string::npos);
 }
 
 TEST_F(PipelineOutcome, OnlyWrongValuesAreTriedAtLooserPrecisions) {

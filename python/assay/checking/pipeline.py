@@ -12,8 +12,10 @@ from assay._bridge import Tensors, harness, lent
 
 # Is given a test of whether outputs are acceptable. Returns the first outputs, and what each failed guard found.
 Launch = Callable[[Callable[[Tensors], bool]], tuple[Tensors, dict[str, str]]]
-# For a precision: the truth, noise and may_be_nonfinite of each output.
-ExpectedAt = Callable[[str], list[Tensor | None]]
+# The outputs' traits, and their truth, noise and slack. python/bridge/checking.cpp gives the layout.
+Derived = tuple[str, list[Tensor | None]]
+# For a precision, and for whether this is the second look.
+ExpectedAt = Callable[[str, bool], Derived]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Request:
     precision: str
     strictest: str
     diagnose: bool
+    second_look: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Outcome:
     precision_met: str | None
     failures_vary: bool
     damages_memory: bool
+    looks_like_rounding: bool
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Outcome":
@@ -76,6 +80,7 @@ class Outcome:
             precision_met=fields["precision_met"],
             failures_vary=fields["failures_vary"],
             damages_memory=fields["damages_memory"],
+            looks_like_rounding=fields["looks_like_rounding"],
         )
 
     @property
@@ -100,10 +105,11 @@ def run_pipeline(
     request: Request,
     expected_at: ExpectedAt,
     launch: Launch,
-    reference_outputs: Tensors | None,
+    own_result: Callable[[], Tensors] | None,
     device: torch.device,
 ) -> Outcome:
-    """Compares on `device`. Whatever the two functions raise passes through."""
-    with lent(lambda precision: ("", expected_at(precision)), for_harness(launch)) as handles:
-        outcome = harness.check(description, json.dumps(asdict(request)), *handles, reference_outputs, device)
+    """Compares on `device`. Whatever the functions raise passes through."""
+    functions = lambda question: expected_at(*json.loads(question)), for_harness(launch), own_result or list
+    with lent(*functions) as (*handles, own):
+        outcome = harness.check(description, json.dumps(asdict(request)), *handles, own if own_result else None, device)
     return Outcome.from_json(json.loads(outcome))

@@ -38,7 +38,7 @@ class Record:
                 add(
                     Failure(verdict.output, family, variation, verdict.breach or "", verdict.description, verdict.worst)
                 )
-        if outcome.wrong_outputs and outcome.precision_met:
+        if outcome.looks_like_rounding:
             self.report.notes.append(f"On these inputs it would have met precision='{outcome.precision_met}'.")
         self.report.rounds.append(Round(family, variation, "failed", verdicts=outcome.verdicts))
 

@@ -1,5 +1,8 @@
-"""PyTorch's switches that go with a precision."""
+"""PyTorch's switches: those that go with a precision, and putting them back."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,3 +29,13 @@ def current_switches() -> Switches:
         backends.cudnn.conv.fp32_precision == "tf32",
         backends.cudnn.benchmark,
     )
+
+
+@contextmanager
+def resettable_switches() -> Iterator[Callable[[], None]]:
+    """Gives a function that puts the switches back as they are now, so that one side's change stays its own."""
+    saved = harness.save_switches()
+    try:
+        yield partial(harness.apply_switches, saved)
+    finally:
+        harness.restore_switches(saved)

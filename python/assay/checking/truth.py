@@ -10,7 +10,7 @@ from assay._bridge import Tensors, harness, lent
 from assay.checking.description import as_text, describe
 from assay.checking.errors import NoRoom
 from assay.checking.memory import CPU, release_cache
-from assay.checking.pipeline import Launch, Outcome, Request, run_pipeline
+from assay.checking.pipeline import Derived, Launch, Outcome, Request, run_pipeline
 from assay.checking.running import Runner, held_tensors, seed_everything
 from assay.checking.survey import Survey
 from assay.checking.widening import computing_in
@@ -35,7 +35,7 @@ class Truth:
         runner.reset()
         self._runner = Runner(module, replace(protocol, device=CPU))
         self._held = list(held_tensors(module).values())
-        self._expected: dict[str, list[Tensor | None]] = {}
+        self._expected: dict[tuple[str, bool], Derived] = {}
         self._description = self._describe()
 
     def _describe(self) -> str:
@@ -68,7 +68,7 @@ class Truth:
             self._runner.restore_attributes()
         return [output.to(dtype) if output.is_floating_point() else output for output in outputs]
 
-    def _compute_on(self, device: torch.device, precision: str) -> list[Tensor | None]:
+    def _compute_on(self, device: torch.device, precision: str, thorough: bool) -> Derived:
         survey = self._survey
         if device == CPU:
             whole = HOST_BYTES_WHOLE * (survey.size + 4 * survey.largest_intermediate) // 2
@@ -80,32 +80,37 @@ class Truth:
                 )
         tensors = [tensor.detach().to(device) for tensor in self._inputs + self._held]
         with lent(self._reference) as (reference,):
-            expected = harness.expect(self._description, reference, tensors, precision)
-        return [None if tensor is None else tensor.to(survey.home) for tensor in expected]
+            traits, expected = harness.derive(self._description, reference, tensors, precision, thorough)
+        return traits, [None if tensor is None else tensor.to(survey.home) for tensor in expected]
 
-    def expected(self, precision: str) -> list[Tensor | None]:
-        if precision not in self._expected:
+    def _derived(self, precision: str, thorough: bool) -> Derived:
+        key = precision, thorough
+        if key not in self._expected:
             try:
-                found = self._compute_on(self._survey.protocol.device, precision)
+                found = self._compute_on(self._survey.protocol.device, *key)
             except torch.OutOfMemoryError:
                 found = None
             release_cache()
-            self._expected = {precision: found or self._compute_on(CPU, precision)} | (
+            self._expected = {key: found or self._compute_on(CPU, *key)} | (
                 {} if self._survey.size > 2**28 else self._expected
             )
-        return self._expected[precision]
+        return self._expected[key]
+
+    def expected(self, precision: str) -> list[Tensor | None]:
+        """For each output: its truth, its noise, and where it may be non-finite."""
+        return self._derived(precision, thorough=False)[1][: 3 * len(self.stock_outputs)]
 
     def is_finite(self) -> bool:
         return all(bool(output.isfinite().all()) for output in self.stock_outputs)
 
     def check(self, launch: Launch, precision: str, strictest: str, diagnose: bool = True) -> Outcome:
         """The outcome at `precision`, with the search for the precision met starting at `strictest`."""
-        request = Request(self._family, precision, strictest, diagnose)
+        request = Request(self._family, precision, strictest, diagnose, second_look=False)
         device = self._survey.protocol.device
         # The comparison takes its pieces to the GPU, unless that is nearly full.
         if device != CPU and torch.cuda.mem_get_info()[0] < COMPARISON_BYTES:
             device = self._survey.home
         try:
-            return run_pipeline(self._description, request, self.expected, launch, self.stock_outputs, device)
+            return run_pipeline(self._description, request, self._derived, launch, lambda: self.stock_outputs, device)
         finally:
             release_cache()

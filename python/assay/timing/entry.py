@@ -14,12 +14,12 @@ from assay.checking.session import Function, chosen_families, opened
 from assay.checking.slots import Keys
 from assay.checking.state import callers_state
 from assay.checking.subject import Choices
+from assay.checking.switches import resettable_switches
 from assay.timing.baselines import Baselines, named_baselines
 from assay.timing.benchmark import Benchmark
 from assay.timing.contest import Contest
 from assay.timing.naming import case_of, require_valid_name
 from assay.timing.provenance import provenance
-from assay.timing.switches import resettable_switches
 
 
 @contextmanager
