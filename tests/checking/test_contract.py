@@ -52,10 +52,18 @@ def test_a_failure_names_tensor_family_and_place(x):
     arguments = x.requires_grad_(), torch.ones(40, device=x.device, requires_grad=True)
     report = assay.check(kernel, kernels.rms_norm, arguments, raise_exception=False)
     [failure] = report.failures
-    assert (report.passed, failure.tensor, failure.family, failure.place) == (False, "gradient of weight", "stock", (39,))
+    assert (report.passed, failure.tensor, failure.family, failure.place) == (
+        False,
+        "gradient of weight",
+        "stock",
+        (39,),
+    )
     assert "as a multiple of an honest kernel's: output " in str(report)
     assert [cell > 1 for cell in report.heat_map.cells[0]] == [False] * 39 + [True]
-    assert assay.check(kernel, kernels.rms_norm, arguments, grad=["x"], **QUICK).errors.keys() == {"output", "gradient of x"}
+    assert assay.check(kernel, kernels.rms_norm, arguments, grad=["x"], **QUICK).errors.keys() == {
+        "output",
+        "gradient of x",
+    }
 
 
 def test_outputs_are_matched_by_structure_and_key(x):
@@ -107,7 +115,9 @@ def test_a_rounded_output_may_differ_only_at_a_boundary(device, dtype, top):
 
     x, reference = torch.randn(128, 1024, device=device), quantized(dtype, top)
     assay.check(by_reciprocal, reference, (x,), families="stock,normal,ties,integers")
-    assert failure_of(lambda x: (reference(x.half().float())[0], reference(x)[1]), reference, (x,)).tensor == "output[0]"
+    assert (
+        failure_of(lambda x: (reference(x.half().float())[0], reference(x)[1]), reference, (x,)).tensor == "output[0]"
+    )
 
 
 def test_float8_integer_and_boolean_inputs(x):
@@ -161,7 +171,11 @@ class OwnNorm(nn.Module):
 
 def test_a_modules_parameters_and_buffers_are_checked_and_left_alone(x):
     module, reference = OwnNorm(unbiased=True).to(x.device), nn.BatchNorm1d(40).to(x.device)
-    before = [(name, tensor, tensor.clone()) for m in (module, reference) for name, tensor in m.state_dict(keep_vars=True).items()]
+    before = [
+        (name, tensor, tensor.clone())
+        for m in (module, reference)
+        for name, tensor in m.state_dict(keep_vars=True).items()
+    ]
     assert {"gradient of weight", "gradient of bias"} < assay.check(module, reference, (x,)).errors.keys()
     after = [tensor for m in (module, reference) for tensor in m.state_dict(keep_vars=True).values()]
     for (name, tensor, values), now in zip(before, after, strict=True):
@@ -247,7 +261,9 @@ def test_precision_follows_the_types_and_the_switches(x, own_switches):
 
 
 def test_inputs_keep_a_sign_that_the_reference_needs(x):
-    assert assay.check(lambda x: x.log2() * 0.6931471805599453, torch.log, (x.abs() + 0.1,)).families["normal"] == "passed"
+    assert (
+        assay.check(lambda x: x.log2() * 0.6931471805599453, torch.log, (x.abs() + 0.1,)).families["normal"] == "passed"
+    )
 
 
 def test_what_cannot_be_decided_does_not_pass(x):
@@ -295,7 +311,11 @@ def test_the_callers_state_is_left_as_it_was(x, own_switches):
 
     def state():
         generators = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if x.is_cuda else [])]
-        switches = torch.backends.cudnn.enabled, torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.fp32_precision
+        switches = (
+            torch.backends.cudnn.enabled,
+            torch.backends.cudnn.benchmark,
+            torch.backends.cuda.matmul.fp32_precision,
+        )
         modes = torch.is_grad_enabled(), torch.get_default_dtype(), torch.are_deterministic_algorithms_enabled()
         return [g.tolist() for g in generators], random.getstate(), numpy.random.get_state()[2], switches, modes
 
@@ -349,7 +369,10 @@ def test_a_reference_that_is_infinite_on_its_examples_may_be_so_on_a_chosen_fami
 
 @pytest.mark.parametrize(
     ("version", "cuda", "remedy"),
-    [("9.4.1+cu130", "13.0", "ASSAY_TORCH=9.4 pip install"), (torch.__version__, "12.8", "Install PyTorch for CUDA 13")],
+    [
+        ("9.4.1+cu130", "13.0", "ASSAY_TORCH=9.4 pip install"),
+        (torch.__version__, "12.8", "Install PyTorch for CUDA 13"),
+    ],
 )
 def test_another_pytorch_is_refused_with_the_remedy(monkeypatch, version, cuda, remedy):
     monkeypatch.setattr(torch, "__version__", version)

@@ -30,7 +30,9 @@ def test_a_wrong_kernel_fails_for_its_fault(variant, dtype, device):
     for seed in SEEDS:
         report = assay.check(*arguments_of(variant, dtype, device, seed), seed=seed, raise_exception=False)
         assert not report.passed, report
-        [failure] = [failure for failure in report.failures if variant.caught in (failure.tensor, failure.rule)] or [None]
+        [failure] = [failure for failure in report.failures if variant.caught in (failure.tensor, failure.rule)] or [
+            None
+        ]
         assert failure is not None, report
         assert failure.rule not in ("undecided", "exception"), report
         assert variant.where in f"{failure.family} {failure.variation}", report

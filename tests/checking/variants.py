@@ -109,7 +109,9 @@ HONEST = {
     "stepwise_layer_norm": Variant("layer_norm", lambda: _stepwise_layer_norm, dtypes=BF16),
     "stepwise_softmax": Variant("softmax", lambda: _stepwise_softmax, dtypes=ALL),
     "stepwise_swiglu": Variant("swiglu", lambda: lambda a, b: a * torch.sigmoid(a) * b, dtypes=BF16),
-    "stepwise_attention": Variant("attention", lambda: lambda q, k, v: (q @ k.mT * 32**-0.5).softmax(-1) @ v, dtypes=BF16),
+    "stepwise_attention": Variant(
+        "attention", lambda: lambda q, k, v: (q @ k.mT * 32**-0.5).softmax(-1) @ v, dtypes=BF16
+    ),
     "stepwise_mlp": Variant("mlp", lambda: lambda x, w1, w2: F.relu(x @ w1) @ w2, dtypes=(*BF16, torch.float32)),
     "flash_attention": Variant("attention", flash_attention, dtypes=ALL),
     "long_flash_attention": Variant("long_attention", flash_attention, dtypes=BF16),
@@ -157,14 +159,20 @@ WRONG = {
     "attention_lacks_delta": Variant("attention", partial(flash_attention, "no_delta"), "gradient of q"),
     "dk_not_scaled": Variant("attention", partial(flash_attention, "dk_not_scaled"), "gradient of k"),
     "dv_not_transposed": Variant("attention", partial(flash_attention, "dv_not_transposed"), "gradient of v"),
-    "loss_ignores_upstream": Variant("cross_entropy", partial(fused_cross_entropy, "ignores_upstream"), "gradient of logits"),
-    "counts_ignored_rows": Variant("cross_entropy", partial(fused_cross_entropy, "counts_ignored_rows"), "gradient of logits"),
+    "loss_ignores_upstream": Variant(
+        "cross_entropy", partial(fused_cross_entropy, "ignores_upstream"), "gradient of logits"
+    ),
+    "counts_ignored_rows": Variant(
+        "cross_entropy", partial(fused_cross_entropy, "counts_ignored_rows"), "gradient of logits"
+    ),
     "gate_detached": Variant("swiglu", lambda: lambda a, b: a * a.detach().sigmoid() * b, "gradient of gate"),
     "no_backward_at_all": Variant("relu", lambda: lambda x: x.detach().relu(), DX),
     "no_subgradient_at_zero": Variant("relu", partial(_relu, 3.0), "gradient of argument 0", ALL),
     "sigmoid_for_gelu": Variant("gelu", lambda: lambda x: x * (1.702 * x).sigmoid(), "output", FP16),
     "triton_pads_with_zero": Variant("few_softmaxes", partial(triton_kernels.softmax, "pads_with_zero"), "output"),
-    "triton_keeps_the_maximum": Variant("few_softmaxes", partial(triton_kernels.softmax, "keeps_the_maximum"), "output"),
+    "triton_keeps_the_maximum": Variant(
+        "few_softmaxes", partial(triton_kernels.softmax, "keeps_the_maximum"), "output"
+    ),
     "triton_sum_loses_the_last": Variant("few_softmaxes", partial(triton_kernels.softmax, "sum_loses_the_last"), DX),
     "triton_input_strides": Variant("few_softmaxes", partial(triton_kernels.softmax, "input_strides"), "output", BF16),
     "triton_upstream_strides": Variant("few_softmaxes", partial(triton_kernels.softmax, "upstream_strides"), DX, BF16),

@@ -151,7 +151,7 @@ def change_value(file):
         (lambda file: file.pop("inputs/x"), "/inputs/x"),
         (lambda file: file.attrs.pop("family"), "lacks the attribute 'family'"),
         (lambda file: file.attrs.create("precisions", "fp4"), "unknown precision 'fp4'"),
-        (lambda file: file.attrs.modify("format_version", 2), "version 2 is newer"),
+        (lambda file: file.attrs.modify("format_version", 3), "version 3 is newer"),
     ],
 )
 def test_a_tampered_golden_is_refused(golden, tamper, cause):
