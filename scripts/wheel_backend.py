@@ -57,6 +57,8 @@ def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata
         repair = ["repair", f"--wheel-dir={folder}/bundled", *(f"--exclude={name}" for name in FROM_PYTORCH), plain]
         # An environment that is not activated lacks its own patchelf.
         path = os.pathsep.join([os.environ["PATH"], sysconfig.get_path("scripts")])
-        subprocess.run([sys.executable, "-m", "auditwheel", *map(str, repair)], check=True, env=os.environ | {"PATH": path})
+        subprocess.run(
+            [sys.executable, "-m", "auditwheel", *map(str, repair)], check=True, env=os.environ | {"PATH": path}
+        )
         [bundled] = Path(folder, "bundled").iterdir()
         return Path(shutil.copy(bundled, wheel_directory)).name

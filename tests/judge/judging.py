@@ -19,3 +19,10 @@ def judge(folder, problem, code, *options, exit_code=None, device="cpu", **setti
     result = json.loads(finished.stdout)
     assert result["passed"] == (finished.returncode == 0)
     return result
+
+
+def own_problem(folder, model, inputs, init_inputs=""):
+    """For `judge`, in place of a problem's name."""
+    functions = f"def get_inputs():\n    return [{inputs}]\ndef get_init_inputs():\n    return [{init_inputs}]\n"
+    written(folder, model.replace("class ModelNew(Model)", "class Model(nn.Module)") + functions, "own.py")
+    return folder / "own"

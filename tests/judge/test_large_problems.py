@@ -67,8 +67,24 @@ def test_room_on_the_card_is_asked_for_in_bytes(monkeypatch):
 def test_a_fault_in_the_last_piece_is_found(tmp_path):
     (tmp_path / "large.py").write_text((PROBLEMS / "pool.py").read_text().replace("4, 3, 50", "4, 3, 2_000_000"))
     code = forward("x", "y = F.max_pool1d(x, 2)", "y[3, 2, 5] = 2", "return y")
-    [evidence] = judge(tmp_path, tmp_path / "large", code, "--precision", "exact")["evidence"]
+    [evidence] = judge(tmp_path, tmp_path / "large", code, "--precision", "exact", "--fail-fast")["evidence"]
     assert "worst element: [3, 2, 5]" in evidence
+
+
+@pytest.mark.parametrize(
+    ("line", "wrong_on"), [("pass", []), ("y[-1].relu_()", ["negative"]), ("y[0].relu_()", ["negative"])]
+)
+def test_few_samples_fill_the_whole_batch(tmp_path, monkeypatch, line, wrong_on):
+    monkeypatch.setattr("assay.judge.stages.preparation.FEW_SAMPLES_BYTES", 1)
+    problem = read_source(PROBLEMS / "pool.py")
+    problem = replace(problem, code=problem.code.replace("4, 3, 50", "12, 3, 50"))
+    code = forward("x", "y = F.max_pool1d(x, 2)", f"if len(x) == 12: {line}", "return y")
+    options = Options(device="cpu", families=("stock", "negative"), no_bench=True)
+    session = Session(problem, read_source(written(tmp_path, code)), options, WorkerProcess(60))
+    result = session.judge()
+    session.worker.stop()
+    assert session.preparation.few_samples[2].samples == 4
+    assert (result.wrong_on, set(result.limits)) == (wrong_on, set() if wrong_on else {"no kernel of its own"})
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from conftest import BIN, PROGRESS, refusal, run
 from judging import IMPORTS, PROBLEMS, judge, written
 from submissions import forward, module
+from warm_judge import run_judge
 
 POOL = PROBLEMS / "pool.py"
 DAEMON = "import subprocess\nsubprocess.Popen(['sh', '-c', 'setsid sleep {seconds} &'])\n"
@@ -34,7 +35,11 @@ PyMODINIT_FUNC PyInit_shared_name() {{ return PyModule_Create(&definition); }}
 '''
 extension = load_inline("shared_name", source, cuda_sources={cuda!r}, no_implicit_headers=True, verbose=True)
 """ + forward(
-    "x", "y = x.new_empty(len(x), 3, 25)", "extension.pool(x.data_ptr(), y.data_ptr(), y.numel())", "return y"
+    "x",
+    "x = x.contiguous()",
+    "y = x.new_empty(len(x), 3, 25)",
+    "extension.pool(x.data_ptr(), y.data_ptr(), y.numel())",
+    "return y",
 )
 
 
@@ -104,6 +109,59 @@ def test_a_failure_is_named(tmp_path, code, verdict, evidence):
     result = judge(tmp_path, "pool", code, "--timeout", "3", exit_code=1)
     assert result["verdict"] == verdict
     assert evidence in "\n".join([result["summary"], *result["evidence"]])
+
+
+def test_a_submission_chooses_the_variant_of_the_cards_architecture(tmp_path, cache):
+    kernel = '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    code = "import os\nos.environ['TORCH_CUDA_ARCH_LIST'] = '8.0;9.0a'\n" + extension(cuda=kernel)
+    hidden = cache | {"CUDA_VISIBLE_DEVICES": ""}
+    assert judge(tmp_path, "pool", code, "--compile-only", env=hidden, exit_code=0)["verdict"] == "compiles"
+
+
+SLOW_TRITON = """
+import time, triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+@triton.jit
+def fill(y):
+    tl.store(y, 1.0)
+class Slow(triton.compiler.ASTSource):
+    def hash(self):
+        time.sleep(4)
+        return super().hash()
+todo = [Slow(fill, {"y": "*fp32"})]
+"""
+
+
+def test_compiling_inside_forward_has_the_compilers_time_limit(tmp_path):
+    compiles = "if todo: triton.compile(todo.pop(), GPUTarget('cuda', 90, 32))"
+    options = ("--timeout", "3", "--families", "stock", "--no-bench")
+    env = {"TRITON_CACHE_DIR": str(tmp_path)}
+    judge(
+        tmp_path,
+        "pool",
+        SLOW_TRITON + forward("x", compiles, "return super().forward(x)"),
+        *options,
+        env=env,
+        exit_code=0,
+    )
+
+
+def test_endless_printing_is_not_stored(tmp_path):
+    code = "import os, stat\n" + forward(
+        "x", "assert stat.S_ISFIFO(os.fstat(1).st_mode)", "while True: print('x' * 99)"
+    )
+    result = judge(tmp_path, "pool", code, "--timeout", "2s")
+    assert result["verdict"] == "timed out"
+    assert 1000 < len(result["evidence"][0]) <= 2000
+
+
+def test_json_in_any_case_and_its_syntax_errors(tmp_path):
+    (tmp_path / "S.JSON").write_text(json.dumps({"kernel_code": "y = (1 +* 2)"}), encoding="utf-8-sig")
+    text = run_judge(POOL, tmp_path / "S.JSON").stdout
+    assert "y = (1 +* 2)" in text
+    assert "kernel_code" not in text
+    (tmp_path / "deep.json").write_text("[" * 100_000)
+    assert "damaged, or not JSON" in refusal(POOL, tmp_path / "deep.json", program="assay-judge")
 
 
 def test_a_constructor_that_wants_a_gpu_still_compiles(tmp_path):

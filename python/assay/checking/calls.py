@@ -17,14 +17,6 @@ from assay.checking.widening import Widening, is_float8
 CANDIDATE, REFERENCE = 0, 1
 
 
-class Mismatch(Exception):
-    """The candidate's results are not of the reference's kind, so their values cannot be compared."""
-
-    def __init__(self, tensor: str, text: str) -> None:
-        super().__init__(f"{tensor}: {text}")
-        self.tensor = tensor
-
-
 @dataclass
 class Pass:
     """A forward pass, with its graph."""
@@ -107,7 +99,5 @@ class WideReference:
             output = widening.widened(results[name]).to(self._inputs.device)
             outputs.append(as_real(output.to(example.dtype).to(dtype) if is_float8(example.dtype) else output))
         if self._has_python_backward:
-            for node in graph_nodes(outputs):
-                if isinstance(node, BackwardCFunction):
-                    widening.cover(node, self.open_scopes)
+            widening.cover_python_nodes(outputs, self.open_scopes)
         return outputs

@@ -11,3 +11,11 @@ class CheckError(Exception):
 
 class NoRoom(Exception):
     """The check itself lacks memory."""
+
+
+class Mismatch(Exception):
+    """The candidate's results are not of the reference's kind, so their values cannot be compared."""
+
+    def __init__(self, tensor: str, text: str) -> None:
+        super().__init__(f"{tensor}: {text}")
+        self.tensor, self.text = tensor, text

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from assay._bridge import Tensors, harness
-from assay.checking.description import Described, as_text
+from assay.checking.description import Described, as_text, describe
 from assay.checking.survey import Survey
+from assay.checking.widening import computable, is_float8, stored_as
 
 STOCK = "stock"
 NORMAL = "normal"
@@ -45,11 +46,16 @@ class InputFamilies:
         generated: Tensors = harness.generate(as_text([described], []), family, protocol.seed, protocol.device)
         return generated[0]
 
+    def _input(self, index: int, family: str) -> torch.Tensor:
+        described, structure, stock = self._inputs[index], self._survey.structures[index], self._survey.stock[index]
+        if family == STOCK or structure.role == "fixed":
+            return stock
+        values = self._generate(replace(described, dtype="float32") if is_float8(stock.dtype) else described, family)
+        return stored_as(structure.imposed_on(values, computable(stock)), stock.dtype).to(self._survey.home)
+
     def inputs(self, family: str) -> Tensors:
-        survey = self._survey
-        return [
-            stock
-            if family == STOCK or structure.role == "fixed"
-            else structure.imposed_on(self._generate(described, family), stock).to(survey.home)
-            for described, structure, stock in zip(self._inputs, survey.structures, survey.stock, strict=True)
-        ]
+        return [self._input(index, family) for index in range(len(self._inputs))]
+
+    def upstream(self, index: int, output: torch.Tensor, family: str) -> torch.Tensor:
+        described = describe(f"gradient of output {index}", output, "state")
+        return self._generate(replace(described, size=1), family).to(self._survey.home)

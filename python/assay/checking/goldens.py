@@ -11,9 +11,9 @@ from assay.checking.errors import CheckError
 from assay.checking.expectation import Expectation, StaleGolden, from_golden
 from assay.checking.families import STOCK
 from assay.checking.launches import Launches, once
+from assay.checking.record import Stop
 from assay.checking.report import Failure
 from assay.checking.reruns import how_to_update
-from assay.checking.record import Stop
 from assay.checking.rounds import Rounds
 from assay.checking.trees import as_real, like
 

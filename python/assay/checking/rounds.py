@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 
 from assay._bridge import Tensors
-from assay.checking.calls import Mismatch
-from assay.checking.errors import CheckError
+from assay.checking.errors import CheckError, Mismatch
 from assay.checking.expectation import Expectation, expecting
 from assay.checking.families import NORMAL, STOCK, Family
 from assay.checking.heat import heat_map
 from assay.checking.launches import Launches, once
 from assay.checking.layouts import VIEWS, changes
 from assay.checking.memory import is_out_of_memory
+from assay.checking.orders import Orders
 from assay.checking.pipeline import Launch
 from assay.checking.record import Record, Stop
 from assay.checking.report import Report, Round
@@ -74,8 +74,12 @@ class Rounds:
             return outputs, guards
 
         own_result = launches.of_the_reference if has_reference else None
+        checked: Launch = watched
         try:
-            outcome = expectation.check(watched, own_result, diagnose=not variation and family in (STOCK, NORMAL))
+            if self.subject.sorts and has_reference:
+                orders, truths = Orders(launches.of_the_reference, launches.inputs), expectation.truths()
+                checked, own_result = orders.around(watched, truths), lambda: orders.own_result(truths)
+            outcome = expectation.check(checked, own_result, diagnose=not variation and family in (STOCK, NORMAL))
         except Mismatch as error:
             raise self._record.fail(family, variation, error.tensor, "structure", str(error)) from None
         except (_Raised, CheckError):
@@ -124,7 +128,9 @@ class Rounds:
                 if self.subject.device.type == "cuda":
                     torch.cuda.synchronize()
             except RuntimeError:
-                raise self._record.fail(family, variation, None, "exception", f"it leaves the GPU unusable: {text}") from None
+                raise self._record.fail(
+                    family, variation, None, "exception", f"it leaves the GPU unusable: {text}"
+                ) from None
             self.report.rounds.append(Round(family, variation, "refused", text.partition("\n")[0]))
             return False
         return True

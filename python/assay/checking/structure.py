@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from assay.checking.widening import is_float8
+
 # Fewer elements show a pattern by chance.
 LEAST_ELEMENTS = 4
 # Random values are exactly 0 once in millions.
@@ -41,6 +43,8 @@ class Structure:
 
     def for_round(self, stock: Tensor, number: int) -> Tensor:
         """As valid as `stock`, and different in each round of timing. Another order alone would not change a loss."""
+        if is_float8(stock.dtype):
+            return self.for_round(stock.float(), number).to(stock.dtype)
         if self.sums_to_one is not None:
             support = stock != 0
             anchor = (support / support.sum(self.sums_to_one, keepdim=True)).to(stock.dtype)
@@ -75,6 +79,9 @@ def _is_symmetric(tensor: Tensor) -> bool:
 
 
 def structure_of(tensor: Tensor) -> Structure:
+    if is_float8(tensor.dtype):
+        # Its values may all be whole numbers by chance.
+        return Structure("activation" if tensor.float().unique().numel() > 2 else "fixed")
     if tensor.numel() < LEAST_ELEMENTS or tensor.is_complex() or 0 in tensor.stride():
         return Structure(
             "activation" if tensor.is_floating_point() and tensor.numel() > 1 and tensor.is_contiguous() else "fixed"

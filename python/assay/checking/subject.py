@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from assay._bridge import Tensors
-from assay.checking.calls import CANDIDATE, REFERENCE, Mismatch, Pass, Side, WideReference, backward
+from assay.checking.calls import CANDIDATE, REFERENCE, Pass, Side, WideReference, backward
 from assay.checking.description import as_text, describe
-from assay.checking.errors import CheckError
+from assay.checking.errors import CheckError, Mismatch
 from assay.checking.layouts import copy_into, layout_of
 from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import PRECISIONS, loosest
@@ -20,7 +20,7 @@ from assay.checking.slots import Inputs, Keys, Slot
 from assay.checking.survey import Axes, Operators, Survey, find_batch, random_state_of
 from assay.checking.trees import as_real, graph_nodes
 from assay.checking.values import Values
-from assay.checking.widening import is_float8
+from assay.checking.widening import computable, is_float8
 
 # The truth is computed in about so many pieces, but none smaller than this.
 PIECES = 4
@@ -74,13 +74,13 @@ class Subject:
         # Tensors without their values, and whatever else the reference returns.
         self.results = {**results, **{name: tensor.detach().to("meta") for name, tensor in tensors.items()}}
         self.outputs = list(tensors)
-        self.is_finite = [bool((t.float() if is_float8(t.dtype) else t).isfinite().all()) for t in tensors.values()]
+        self.is_finite = [bool(computable(t).isfinite().all()) for t in tensors.values()]
         self.differentiable = [name for name, t in tensors.items() if t.requires_grad and _is_differentiable(t)]
         self._settle_gradients(is_demanded=choices.grad is not None and choices.grad is not False)
         self.precision = choices.precision or self._default_precision(operators)
         self.wide_reference = WideReference(self.reference, inputs, tensors)
         self.values = Values(self.slots, self.seed)
-        self._scratch = operators.largest_result
+        self._scratch, self.sorts = operators.largest_result, operators.sorts
         self._output_axes = self._find_samples([as_real(tensor.detach()) for tensor in tensors.values()])
 
     def _mark_slots(self, choices: Choices) -> None:

@@ -1,10 +1,12 @@
 """What running the reference on its stock inputs reveals about a problem."""
 
+import random
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy
 import psutil
 import torch
 from torch import Tensor
@@ -14,9 +16,10 @@ from assay._bridge import Tensors
 from assay.checking.description import Described, describe
 from assay.checking.errors import BadCall
 from assay.checking.memory import waiting_place
-from assay.checking.running import Protocol, Runner, split_arguments
+from assay.checking.running import Hole, Protocol, Runner, held_tensors, seed_everything, split_arguments
 from assay.checking.structure import Structure, structure_of
 from assay.checking.watching import Watcher
+from assay.checking.widening import computable
 
 # For each tensor, the axis that holds the batch, if one does.
 Axes = list[int | None]
@@ -49,6 +52,7 @@ class Operators(Watcher):
         self.precision = "fp32"
         self.largest_result = 0
         self.uses_cudnn = False
+        self.sorts = False
         self._most_host_bytes = 0
 
     def _require_room(self, name: str, result: Tensor) -> None:
@@ -63,6 +67,7 @@ class Operators(Watcher):
 
     def saw(self, name: str, arguments: Any, results: Any) -> None:
         self.uses_cudnn |= "convolution" in name or name == "_cudnn_rnn"
+        self.sorts |= name in ("topk", "sort")
         for result in _intermediates(name, arguments, results):
             self._require_room(name, result)
             self.largest_result = max(self.largest_result, result.numel())
@@ -90,12 +95,26 @@ class Survey:
     batch_axes: Axes
     # None, unless the samples are independent, so that the truth can be computed in pieces.
     output_batch_axes: Axes | None = None
+    # The reference calls topk or sort.
+    sorts: bool = False
+    # The strictest precision that the types of its outputs can show.
+    strictest: str = "exact"
+    # The buffers that a call of the reference changes.
+    updated: list[str] = field(default_factory=list)
 
     @property
     def batch(self) -> int | None:
         return next(
             (t.shape[axis] for t, axis in zip(self.stock, self.batch_axes, strict=True) if axis is not None), None
         )
+
+    def output_names(self) -> list[str]:
+        protocol = self.protocol
+        if protocol.reported:
+            return [f"{buffer.name} after the call" for buffer in protocol.reported]
+        keys = [key for key, _ in protocol.kinds or ()]
+        names = [f"output{key}" if keys.count(key) == 1 else f"output{key} {i}" for i, key in enumerate(keys)]
+        return names + [f"input {i} after the call" for i in protocol.overwritten]
 
     def describe_inputs(self, tensors: Tensors) -> list[Described]:
         """Of the stock inputs, or of others in their place."""
@@ -121,6 +140,7 @@ def may_resize(tensors: Tensors, batch: int, new_batch: int) -> bool:
 
 def _are_close(first: Tensors, second: Tensors, share: float) -> bool:
     def close(a: Tensor, b: Tensor) -> bool:
+        a, b = computable(a), computable(b)
         if a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
             return a.equal(b)
         return bool((a - b).nan_to_num_().abs_().max() <= share * a.nan_to_num(0, 0, 0).abs_().max())
@@ -158,7 +178,7 @@ def _independent_axes(
         others = [tensor.clone() for tensor in survey.stock]
         for tensor, axis in zip(_halves(others, survey.batch_axes)[half], survey.batch_axes, strict=True):
             if axis is not None and tensor.is_floating_point():
-                tensor.mul_(0.5).add_(0.3)
+                tensor.copy_(computable(tensor) * 0.5 + 0.3)
         if not _are_close(_halves(outputs, axes)[1 - half], _halves(run(others), axes)[1 - half], 1e-6):
             return None
     return axes
@@ -184,12 +204,26 @@ def find_batch(survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tenso
         return
 
 
-def survey_problem(problem: Subject, device: torch.device, training: bool) -> Survey:
+def _random_states(device: torch.device) -> tuple[object, ...]:
+    legacy: Any = numpy.random.get_state()
+    return random_state_of(device).tolist(), random.getstate(), legacy[1].tolist(), legacy[2:]
+
+
+def _strictest(outputs: Tensors) -> str:
+    types = {output.dtype for output in outputs}
+    return "bf16" if torch.bfloat16 in types else "fp16" if torch.float16 in types else "exact"
+
+
+def survey_problem(problem: Subject, device: torch.device, training: bool, dtype: torch.dtype | None = None) -> Survey:
+    """`dtype` is for the floating-point inputs and the module."""
     arguments, stock = split_arguments(problem.inputs())
     if not stock:
         raise BadCall("get_inputs() gives no tensor")
-    protocol = Protocol(arguments, device, problem.seed, training)
-    restoring = Runner(problem.reference(), replace(protocol, stateful=True))
+    if dtype is not None:
+        pairs = {hole.index for hole in tree_leaves(arguments) if isinstance(hole, Hole) and hole.is_complex}
+        stock = [t.to(dtype) if t.is_floating_point() and i not in pairs else t for i, t in enumerate(stock)]
+    protocol = Protocol(arguments, device, problem.seed, training, stateful=True, dtype=dtype)
+    restoring = Runner(problem.reference(), protocol)
 
     def copies(tensors: Tensors) -> Tensors:
         return [tensor.to(device, copy=True) for tensor in tensors]
@@ -198,31 +232,40 @@ def survey_problem(problem: Subject, device: torch.device, training: bool) -> Su
         return [output.clone() for output in restoring(*copies(tensors))]
 
     restoring.reset()
-    given, random_state = copies(stock), random_state_of(device)
+    given, random_states = copies(stock), _random_states(device)
+    versions = [tensor._version for tensor in given]
+    buffers = {name: t.clone() for name, t in restoring.module.named_buffers() if t.is_floating_point()}
     with Operators() as operators:
         outputs = [output.clone() for output in restoring.forward(*given)]
-    if not outputs or any(tensor.is_complex() for tensor in stock + outputs):
-        raise BadCall("the problem must have real inputs, and return real tensors")
-    is_random = not random_state.equal(random_state_of(device))
-    structures = [structure_of(tensor) for tensor in stock]
+    is_random = random_states != _random_states(device)
+    held = held_tensors(restoring.module)
+    updated = [name for name, before in buffers.items() if name in held and not _are_close([held[name]], [before], 0)]
     size = sum(tensor.nbytes for tensor in stock + outputs)
     home = waiting_place(device, size + torch.float32.itemsize * operators.largest_result)
     stock = [tensor.to(home) for tensor in stock]
-    protocol.overwritten = tuple(i for i, t in enumerate(given) if not _are_close([t.to(home)], [stock[i]], 0))
+    protocol.overwritten = tuple(
+        i for i, t in enumerate(given) if t._version != versions[i] or not _are_close([t.to(home)], [stock[i]], 0)
+    )
+    outputs += [given[i] for i in protocol.overwritten]
     del given
-    torch.manual_seed(problem.seed)
-    protocol.stateful = not _are_close(outputs, restoring.forward(*copies(stock)), 1e-6)
+    if not outputs:
+        raise BadCall("the problem must return a tensor, or write to an input")
+    seed_everything(problem.seed)
+    stateful = not _are_close(outputs, restoring.forward(*copies(stock)), 1e-6)
 
     survey = Survey(
-        protocol,
+        replace(protocol, stateful=stateful, is_seeded=is_random, kinds=restoring.kinds),
         stock,
         home,
-        structures,
+        [structure_of(tensor) for tensor in stock],
         operators.precision,
         operators.largest_result,
         size,
         is_random,
         [None] * len(stock),
+        sorts=operators.sorts,
+        strictest=_strictest(outputs),
+        updated=updated,
     )
     find_batch(survey, run, outputs)
     return survey

@@ -1,19 +1,22 @@
 """The harness's truth, noise and outcome for the reference at one set of inputs and parameters."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import psutil
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from assay._bridge import Tensors, harness, lent
 from assay.checking.description import as_text, describe
 from assay.checking.errors import NoRoom
 from assay.checking.memory import CPU, release_cache
+from assay.checking.orders import Orders
 from assay.checking.pipeline import Derived, Launch, Outcome, Request, run_pipeline
 from assay.checking.running import Runner, held_tensors, seed_everything
 from assay.checking.survey import Survey
-from assay.checking.widening import computing_in
+from assay.checking.widening import HALVES, Widening, computable, is_float8
 
 # Host memory for each byte of inputs and outputs: with the truth in pieces, and in one piece.
 HOST_BYTES_IN_PIECES = 6
@@ -25,61 +28,88 @@ COMPARISON_BYTES = 2**31
 
 class Truth:
     def __init__(self, survey: Survey, module: torch.nn.Module, inputs: Tensors, family: str) -> None:
-        self._survey, self._module, self._inputs, self._family = survey, module, inputs, family
+        """With a backward pass, the upstream gradients follow the inputs."""
+        self._survey, self._module, self._family = survey, module, family
+        self._inputs, self._upstream = inputs[: len(survey.stock)], inputs[len(survey.stock) :]
         protocol = replace(survey.protocol, stateful=True)
         runner = Runner(module, protocol)
-        # PyTorch's own float32 result.
-        self.stock_outputs = [
-            output.to(survey.home, copy=True) for output in runner(*(tensor.to(protocol.device) for tensor in inputs))
-        ]
+
+        def run() -> Tensors:
+            return [out.to(survey.home, copy=True) for out in runner(*(t.to(protocol.device) for t in inputs))]
+
+        self._orders = Orders(run, inputs) if survey.sorts else None
+        # PyTorch's own result, in the problem's types.
+        self.stock_outputs = self._orders.outputs if self._orders else run()
         runner.reset()
-        self._runner = Runner(module, replace(protocol, device=CPU))
-        self._held = list(held_tensors(module).values())
+        self._runner = Runner(module, replace(protocol, device=CPU, dtype=None, kinds=None))
+        self._held = held_tensors(module)
         self._expected: dict[tuple[str, bool], Derived] = {}
+        self._open_scopes = ExitStack()
         self._description = self._describe()
+
+    @property
+    def nbytes(self) -> int:
+        derived = [tensor for _, tensors in self._expected.values() for tensor in tensors if tensor is not None]
+        # The runner has a copy of what the module holds.
+        tensors = [*self._inputs, *self._upstream, *self.stock_outputs, *derived, *2 * [*self._held.values()]]
+        return sum(tensor.nbytes for tensor in tensors)
 
     def _describe(self) -> str:
         survey = self._survey
         inputs = survey.describe_inputs(self._inputs)
-        inputs += [describe("held", t, "weight" if isinstance(t, torch.nn.Parameter) else "fixed") for t in self._held]
-        outputs = self.stock_outputs
-        axes = survey.output_batch_axes or [None] * len(outputs)
-        described = [
-            describe("output" if len(outputs) == 1 else f"output {i}", tensor, batch_axis=axis)
-            for i, (tensor, axis) in enumerate(zip(outputs, axes, strict=True))
-        ]
-        return as_text(inputs, described, survey.largest_intermediate)
+        inputs += [describe(n, t, "weight" if isinstance(t, Parameter) else "fixed") for n, t in self._held.items()]
+        outputs = []
+        for i, (name, tensor) in enumerate(zip(survey.output_names(), self.stock_outputs, strict=False)):
+            outputs.append(describe(name, tensor, batch_axis=(survey.output_batch_axes or {i: None})[i]))
+            outputs[-1].is_rounded = not tensor.is_floating_point() or is_float8(tensor.dtype)
+        self._can_jump = survey.protocol.backward is not None or any(output.is_rounded for output in outputs)
+        gradients = None
+        if backward := survey.protocol.backward:
+            parameters = [len(self._inputs) + list(self._held).index(held.name) for held in backward.parameters]
+            gradients = {"inputs": [*backward.inputs, *parameters], "outputs": backward.outputs}
+        return as_text(inputs, outputs, survey.largest_intermediate, gradients=gradients)
 
     def _reference(self, *tensors: Tensor) -> Tensors:
         """The module's tensors take the given values in place, since closures may hold on to it and to them."""
+        protocol, count = self._survey.protocol, len(self._inputs)
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float64)
+        given = zip(self._held.values(), tensors[count:], strict=True)
+        pairs = [(held, value if isinstance(held, Parameter) else value.clone()) for held, value in given]
+        stand_ins = {id(held): value for held, value in pairs if protocol.backward}
         counters = [buffer for buffer in self._module.buffers() if not buffer.is_floating_point()]
-        values = [*tensors[len(self._inputs) :], *(counter.to(tensors[0].device, copy=True) for counter in counters)]
-        swaps = [(tensor, tensor.data, value) for tensor, value in zip(self._held + counters, values, strict=True)]
-        seed_everything(self._survey.protocol.seed)
+        pairs += [(counter, counter.to(tensors[0].device, copy=True)) for counter in counters]
+        swaps = [(tensor, tensor.data, value) for tensor, value in pairs]
+        widening = Widening(dtype, stand_ins, casts_copy=any(t.dtype in HALVES for t in self._inputs))
+        seed_everything(protocol.seed)
         try:
             for tensor, _, value in swaps:
                 tensor.data = value
-            with computing_in(dtype):
-                outputs = self._runner.forward(*tensors)
+            # A custom autograd function takes its arguments past the widening.
+            for table in (table for part in self._module.modules() for table in (part._parameters, part._buffers)):
+                table.update({name: stand_ins[id(t)] for name, t in table.items() if id(t) in stand_ins})  # type: ignore[misc]
+            with torch.set_grad_enabled(protocol.backward is not None), widening.active():
+                outputs = self._runner.results(protocol.with_own_copies(tensors[:count]))
         finally:
             for tensor, original, _ in swaps:
                 tensor.data = original
             self._runner.restore_attributes()
-        return [output.to(dtype) if output.is_floating_point() else output for output in outputs]
+        if protocol.backward is None:
+            outputs = [output.detach() for output in outputs]
+        widening.cover_python_nodes(outputs, self._open_scopes)
+        return [output.to(tensors[0].device, dtype if output.is_floating_point() else None) for output in outputs]
 
     def _compute_on(self, device: torch.device, precision: str, thorough: bool) -> Derived:
         survey = self._survey
         if device == CPU:
             whole = HOST_BYTES_WHOLE * (survey.size + 4 * survey.largest_intermediate) // 2
             needed = HOST_BYTES_IN_PIECES * survey.size if survey.output_batch_axes else whole
-            needed += HOST_BYTES_A_WEIGHT * sum(tensor.numel() for tensor in self._held)
+            needed += HOST_BYTES_A_WEIGHT * sum(tensor.numel() for tensor in self._held.values())
             if needed > (available := psutil.virtual_memory().available):
                 raise NoRoom(
                     f"the truth needs about {needed / 1e9:.1f} GB, and the host has {available / 1e9:.1f} free"
                 )
-        tensors = [tensor.detach().to(device) for tensor in self._inputs + self._held]
-        with lent(self._reference) as (reference,):
+        tensors = [tensor.detach().to(device) for tensor in (*self._inputs, *self._held.values(), *self._upstream)]
+        with lent(self._reference) as (reference,), self._open_scopes:
             traits, expected = harness.derive(self._description, reference, tensors, precision, thorough)
         return traits, [None if tensor is None else tensor.to(survey.home) for tensor in expected]
 
@@ -101,16 +131,20 @@ class Truth:
         return self._derived(precision, thorough=False)[1][: 3 * len(self.stock_outputs)]
 
     def is_finite(self) -> bool:
-        return all(bool(output.isfinite().all()) for output in self.stock_outputs)
+        return all(bool(computable(output).isfinite().all()) for output in self.stock_outputs)
 
     def check(self, launch: Launch, precision: str, strictest: str, diagnose: bool = True) -> Outcome:
         """The outcome at `precision`, with the search for the precision met starting at `strictest`."""
-        request = Request(self._family, precision, strictest, diagnose, second_look=False)
+        request = Request(self._family, precision, strictest, diagnose, second_look=self._can_jump)
+        own_result = self.stock_outputs
+        if self._orders:
+            truths = [truth for truth in self.expected(strictest)[::3] if truth is not None]
+            launch, own_result = self._orders.around(launch, truths), self._orders.own_result(truths)
         device = self._survey.protocol.device
         # The comparison takes its pieces to the GPU, unless that is nearly full.
         if device != CPU and torch.cuda.mem_get_info()[0] < COMPARISON_BYTES:
             device = self._survey.home
         try:
-            return run_pipeline(self._description, request, self._derived, launch, lambda: self.stock_outputs, device)
+            return run_pipeline(self._description, request, self._derived, launch, lambda: own_result, device)
         finally:
             release_cache()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from assay._bridge import Tensors, harness
@@ -11,14 +10,13 @@ from assay.checking.families import STOCK, Family, families_for
 from assay.checking.slots import Slot
 from assay.checking.structure import Structure, structure_of
 from assay.checking.trees import as_real, like
-from assay.checking.widening import is_float8
+from assay.checking.widening import computable, is_float8, stored_as
 
 FIXED = Structure("fixed")
 
 
 def _numbers(tensor: Tensor) -> Tensor:
-    real = as_real(tensor.detach())
-    return real.float() if is_float8(real.dtype) else real
+    return computable(as_real(tensor.detach()))
 
 
 def _structure(slot: Slot, first: Tensor | None) -> Structure:
@@ -97,10 +95,7 @@ class Values:
             values = values * self._sizes[i]
         if keeps_signs and (sign := 1 if stock.min() >= 0 else -1 if stock.max() <= 0 else 0):
             values = values.abs() * sign
-        dtype = as_real(example).dtype
-        if is_float8(dtype):
-            values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
-        return like(values.to(dtype).contiguous(), example)
+        return like(stored_as(values, as_real(example).dtype).contiguous(), example)
 
     def inputs(self, family: str, keeps_signs: bool = False) -> Tensors:
         """With `keeps_signs`, an input whose examples all have one sign keeps it."""

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from assay._bridge import harness
+from assay.checking.trees import graph_nodes
 
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
 HALVES = (torch.float16, torch.bfloat16)
@@ -27,6 +29,16 @@ DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, func
 
 def is_float8(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def computable(tensor: Tensor) -> Tensor:
+    """PyTorch has hardly any arithmetic for float8."""
+    return tensor.float() if is_float8(tensor.dtype) else tensor
+
+
+def stored_as(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Float8 saturates, where a plain cast would give NaN."""
+    return (values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max) if is_float8(dtype) else values).to(dtype)
 
 
 class Widening(TorchFunctionMode):
@@ -79,6 +91,9 @@ class Widening(TorchFunctionMode):
             return func(*wide_args, **{**wide_kwargs, "dtype": torch.float32}).to(self.dtype)
         if func in DROPOUTS:
             return wide_args[0] * func(torch.ones_like(wide_args[0], dtype=torch.float32), *args[1:], **given)
+        # Of the orders that sorted=False leaves open, the truth has the sorted one.
+        if func in (torch.topk, Tensor.topk):
+            return func(*wide_args[:4], **{**wide_kwargs, "sorted": True})
         return func(*wide_args, **wide_kwargs)
 
     @contextmanager
@@ -99,6 +114,11 @@ class Widening(TorchFunctionMode):
 
         node.register_prehook(enter)
         node.register_hook(lambda *_: open_scopes.close())
+
+    def cover_python_nodes(self, outputs: list[Tensor], open_scopes: ExitStack) -> None:
+        for node in graph_nodes(outputs):
+            if isinstance(node, BackwardCFunction):
+                self.cover(node, open_scopes)
 
 
 @contextmanager

@@ -3,12 +3,30 @@
 import argparse
 import json
 import os
+import re
 import sys
 from dataclasses import fields
 from pathlib import Path
 
-from assay.judge.job import PRECISIONS, BadCall, Options, read_source
+from assay._command import run_command
+from assay.judge.job import DTYPES, PRECISIONS, BadCall, Options, read_source
+from assay.judge.worker.nursery import Nursery
 from assay.judge.worker.process import WorkerProcess
+
+SECONDS_IN = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def seconds(text: str) -> float:
+    """As people type a time: 90, 10s, 2min."""
+    parts = re.fullmatch(r"(.*?) *(ms|s|min|m|h|)", text.strip())
+    try:
+        return float(parts[1]) * SECONDS_IN[parts[2]] if parts else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is no time, such as 90, 10s or 2min") from None
+
+
+def _dtype(text: str) -> str:
+    return {long: short for short, long in DTYPES.items()}.get(text.removeprefix("torch."), text)
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -22,10 +40,11 @@ def _parse_arguments() -> argparse.Namespace:
     add("target", type=Path, metavar="PROBLEM.py or RUNS", help="a problem, or a KernelBench runs/ folder")
     add("submission", type=Path, nargs="?", metavar="SUBMISSION", help="a .py file, or JSON with a kernel_code field")
     add("--precision", choices=PRECISIONS, help="required accuracy (default: what PyTorch's defaults give the problem)")
+    add("--dtype", type=_dtype, choices=DTYPES, help="cast the floating-point inputs and both modules to this type")
     add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
     add(
         "--families",
-        type=lambda text: tuple(text.split(",")),
+        type=lambda text: tuple(filter(None, map(str.strip, text.split(",")))),
         default=(),
         metavar="A,B",
         help="the input families that count",
@@ -33,12 +52,14 @@ def _parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="of inputs and parameters (default: 0)")
     add(
         "--timeout",
-        type=float,
+        type=seconds,
         default=Options.timeout,
         metavar="SECONDS",
         help="for each call of the submission (default: 120)",
     )
     add("--eval", action="store_true", help="call eval() on both modules, which KernelBench does not")
+    add("--backward", action="store_true", help="check the gradients of the parameters too")
+    add("--fail-fast", action="store_true", help="stop at the first family that fails")
     add("--strict", action="store_true", help="fail on limits too")
     add("--compile-only", action="store_true", help="build the submission, and run nothing")
     add("--no-bench", action="store_true", help="do not time it")
@@ -67,9 +88,10 @@ def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
     # Not at the top: a usage error and a batch need no PyTorch.
     from assay.judge.pipeline import Session
 
-    worker = WorkerProcess(options.timeout, fork=True)
+    nursery = Nursery(fork=True)
+    worker = WorkerProcess(options.timeout, nursery)
     # What the problem prints must not end up in the result.
-    output = os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="replace")
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     session = None
     try:
@@ -77,12 +99,13 @@ def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
         result = session.judge()
     finally:
         (session.worker if session else worker).stop()
+        nursery.close()
     with output:
         print(json.dumps(result.as_json(), indent=2) if arguments.json else result.as_text(), file=output)
     return 0 if result.passed else 1
 
 
-def main() -> int:
+def _run() -> int:
     arguments = _parse_arguments()
     options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     # Two processes take turns on the same cores, and a thread that spins in one would slow the other.
@@ -98,6 +121,10 @@ def main() -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def main() -> int:
+    return run_command("assay-judge", _run)
 
 
 if __name__ == "__main__":

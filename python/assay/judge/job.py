@@ -2,10 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from importlib.util import decode_source
 from pathlib import Path
 
 from assay.checking.errors import BadCall as BadCall
 from assay.checking.precisions import PRECISIONS as PRECISIONS
+
+DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Options:
     strict: bool = False
     compile_only: bool = False
     no_bench: bool = False
+    # A key of DTYPES: what the floating-point inputs and both modules are cast to.
+    dtype: str | None = None
+    backward: bool = False
+    fail_fast: bool = False
 
     def as_arguments(self) -> list[str]:
         values = {**vars(self), "families": ",".join(self.families) or None}
@@ -36,20 +43,27 @@ class Source:
     code: str
 
 
-def read_source(path: Path) -> Source:
-    """A Python file, or JSON with a `kernel_code` field."""
+def read_bytes(path: Path) -> bytes:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise BadCall(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise BadCall(f"{path}: not UTF-8 text") from error
-    if path.suffix != ".json":
-        return Source(path.absolute(), text)
+
+
+def source_of(path: Path, contents: bytes) -> Source:
+    """A Python file, or JSON with a `kernel_code` field."""
     try:
-        document = json.loads(text)
-    except ValueError as error:
+        if path.suffix.lower() != ".json":
+            return Source(path.absolute(), decode_source(contents))
+        document = json.loads(contents)
+    except (UnicodeDecodeError, SyntaxError) as error:
+        raise BadCall(f"{path}: not UTF-8 text") from error
+    except (ValueError, RecursionError) as error:
         raise BadCall(f"{path}: damaged, or not JSON ({error})") from error
     if not isinstance(document, dict) or not isinstance(document.get("kernel_code"), str):
         raise BadCall(f"{path}: the JSON has no text field 'kernel_code'")
     return Source(path.absolute(), document["kernel_code"])
+
+
+def read_source(path: Path) -> Source:
+    return source_of(path, read_bytes(path))

@@ -8,17 +8,16 @@ import torch
 from assay._bridge import harness
 from assay.checking.families import STOCK, family_names
 from assay.checking.memory import is_out_of_memory
-from assay.checking.survey import survey_problem
-from assay.checking.switches import set_switches, switches_for
-from assay.judge.formats.problem import Problem
+from assay.checking.switches import switches_for
 from assay.judge.job import BadCall, Options, Source
 from assay.judge.parameters import creation
-from assay.judge.parameters.families import Families
 from assay.judge.parameters.matching import plans_for
-from assay.judge.result import COMPILES, CORRECT, CRASHED, INCONCLUSIVE, Halt, Result
+from assay.judge.result import COMPILES, CORRECT, CRASHED, INCONCLUSIVE, NEEDS_GPU, Halt, Result
 from assay.judge.stages.constancy import has_constant_output
 from assay.judge.stages.examiner import Examiner
+from assay.judge.stages.gradients import check_gradients
 from assay.judge.stages.limits import find_limits
+from assay.judge.stages.preparation import Preparation
 from assay.judge.stages.speed import measure_speed
 from assay.judge.stages.trials import Trials
 from assay.judge.worker.process import Message, OutOfMemory, WorkerProcess
@@ -35,10 +34,13 @@ def _device(options: Options) -> torch.device:
 
 class Session:
     def __init__(self, problem: Source, submission: Source, options: Options, worker: WorkerProcess) -> None:
+        # Set it to that of an earlier session with the same problem and options, to reuse its truths.
+        self.preparation: Preparation | None = None
+        self.keeps_truths = False
         self._problem, self._submission, self._options, self.worker = problem, submission, options, worker
         self._device = _device(options)
         hardware = torch.cuda.get_device_name() if self._device.type == "cuda" else "the CPU"
-        self._result = Result(device=self._device.type, hardware=hardware, strict=options.strict)
+        self._result = Result(device=self._device.type, hardware=hardware, strict=options.strict, dtype=options.dtype)
         if unknown := [name for name in options.families if name not in family_names()]:
             raise BadCall(f"unknown family '{unknown[0]}'; the choices are {', '.join(family_names())}")
 
@@ -51,15 +53,12 @@ class Session:
         )
 
     def _restart(self, trials: Trials) -> None:
-        self.worker.stop()
-        trials.worker = self.worker = WorkerProcess(self._options.timeout)
+        trials.worker = self.worker = self.worker.successor()
         self._load()
 
     def _examine(self) -> None:
         options, result = self._options, self._result
-        set_switches(switches_for(options.precision))
-        problem = Problem(self._problem, options.seed)
-        slots, values = creation.record(problem.reference)
+        self.preparation = self.preparation or Preparation(self._problem, options, self._device, self.keeps_truths)
         try:
             loaded = self._load()
         except Halt as halt:
@@ -73,24 +72,33 @@ class Session:
             result.verdict, result.summary = COMPILES, "nothing was run"
             return
         if loaded["uses_cuda"] and self._device.type == "cpu":
-            raise Halt(INCONCLUSIVE, "it compiles, and its CUDA kernels need a GPU to be judged")
+            raise Halt(INCONCLUSIVE, NEEDS_GPU, depends_on_machine=True)
+        self._try(self.preparation, [creation.Slot(**slot) for slot in loaded["slots"]])
 
-        survey = survey_problem(problem, self._device, training=not options.eval)
+    def _try(self, known: Preparation, slots: list[creation.Slot]) -> None:
+        options, result, survey = self._options, self._result, known.survey
         result.precision = options.precision or survey.precision
-        trials = Trials(problem, survey, self.worker, result.precision)
-        trials.notes = result.notes
-        plans = plans_for(slots, [creation.Slot(**slot) for slot in loaded["slots"]], survey.protocol.training)
-        examiner = Examiner(trials, Families(survey, slots, values), plans, problem.init_inputs, result)
-        result.constant_output = has_constant_output(trials, examiner.trial(STOCK))
+        trials = Trials(known.problem, survey, self.worker, result.precision)
+        trials.notes, trials.kept_truths = result.notes, known.truths
+        trials.diagnoses = not options.fail_fast
+        plans = plans_for(known.slots, slots, survey.protocol.training)
+        examiner = Examiner(trials, known.families, plans, known.problem.init_inputs, result)
+        examiner.restart, examiner.fails_fast = partial(self._restart, trials), options.fail_fast
+        examiner.few_samples = known.few_samples
+        if known.has_constant_output is None:
+            known.has_constant_output = has_constant_output(trials, examiner.trial(STOCK))
+        result.constant_output = known.has_constant_output
         if result.constant_output:
             result.notes.append(
                 "The problem's output is constant: it does not depend on the inputs, so a speedup means little."
             )
         examiner.examine(options.families)
+        if result.verdict == CORRECT:
+            check_gradients(examiner, with_parameters=options.backward)
         if result.verdict == CORRECT and not options.no_bench:
             measure_speed(examiner)
         if result.verdict == CORRECT:
-            find_limits(examiner, partial(self._restart, trials))
+            find_limits(examiner, examiner.restart)
 
     def judge(self) -> Result:
         result = self._result
@@ -100,7 +108,7 @@ class Session:
         except Halt as error:
             halt = error
         except OutOfMemory as error:
-            halt = Halt(CRASHED, "it ran out of memory, or was killed", str(error))
+            halt = Halt(CRASHED, "it ran out of memory, or was killed", str(error), depends_on_machine=True)
         except BadCall:
             raise
         except (Exception, SystemExit) as error:
@@ -109,9 +117,13 @@ class Session:
                 place = f"{self._problem.path}" + (f":{frames[-1].lineno}" if frames else "")
                 message = str(error).partition("\n")[0]
                 raise BadCall(f"{place}: the problem cannot be run: {type(error).__name__}: {message}") from error
-            halt = Halt(INCONCLUSIVE, "the judge has too little memory for this problem", str(error).partition("\n")[0])
+            cause = str(error).partition("\n")[0]
+            halt = Halt(
+                INCONCLUSIVE, "the judge has too little memory for this problem", cause, depends_on_machine=True
+            )
         finally:
             harness.clear_progress()
         result.verdict, result.summary, result.precision_met = halt.verdict, halt.summary, None
+        result.depends_on_machine = halt.depends_on_machine
         result.evidence += filter(None, [halt.evidence])
         return result

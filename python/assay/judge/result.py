@@ -14,14 +14,24 @@ TIMED_OUT = "timed out"
 INCONCLUSIVE = "inconclusive"
 # The only other verdict of --compile-only.
 COMPILES = "compiles"
+# In a batch: the problem or the call is at fault.
+ERROR = "error"
+NEEDS_GPU = "it compiles, and its CUDA kernels need a GPU to be judged"
+
+Judgement = dict[str, Any]
+
+
+def error_judgement(summary: str) -> Judgement:
+    return {"verdict": ERROR, "passed": False, "summary": summary}
 
 
 class Halt(Exception):
     """Ends the examination with a verdict."""
 
-    def __init__(self, verdict: str, summary: str, evidence: str = "") -> None:
+    def __init__(self, verdict: str, summary: str, evidence: str = "", depends_on_machine: bool = False) -> None:
         super().__init__(summary)
         self.verdict, self.summary, self.evidence = verdict, summary, evidence
+        self.depends_on_machine = depends_on_machine
 
 
 @dataclass
@@ -53,6 +63,11 @@ class Result:
     device: str | None = None
     hardware: str | None = None
     strict: bool = False
+    dtype: str | None = None
+    # The tensors whose gradients were checked.
+    gradients: list[str] = field(default_factory=list)
+    # A lack of memory, disk, a GPU or a package may have caused the verdict.
+    depends_on_machine: bool = False
 
     @property
     def passed(self) -> bool:
@@ -69,6 +84,8 @@ class Result:
         for status, families in by_status.items():
             word, _, reason = status.partition(": ")
             lines.append(f"{word}: {', '.join(families)}" + (f" ({reason})" if reason else ""))
+        if self.gradients:
+            lines.append(f"gradients: {', '.join(self.gradients)}")
         if speed := self.speed:
             lines.append(
                 f"speed: {speed.speedup:.2f}x the reference "

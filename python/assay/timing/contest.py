@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import torch
 
 from assay._bridge import harness
-from assay.checking.calls import CANDIDATE, REFERENCE, Mismatch
-from assay.checking.errors import CheckError
+from assay.checking.calls import CANDIDATE, REFERENCE
+from assay.checking.errors import CheckError, Mismatch
 from assay.checking.families import STOCK
 from assay.checking.rounds import Rounds
 from assay.checking.session import Function

@@ -4,13 +4,13 @@ import math
 from contextlib import suppress
 
 from assay._bridge import Tensors
-from assay.checking.calls import Mismatch
+from assay.checking.errors import Mismatch
 from assay.checking.expectation import Expectation
 from assay.checking.families import STOCK
 from assay.checking.launches import Launches
 from assay.checking.pipeline import Verdict, already_launched
-from assay.checking.report import CheckFailed, Failure, Report, Round
 from assay.checking.record import Stop
+from assay.checking.report import CheckFailed, Failure, Report, Round
 from assay.checking.rounds import Rounds
 from assay.timing.estimates import Accuracy
 

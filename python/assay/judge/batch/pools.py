@@ -1,65 +1,33 @@
-"""Where a batch's jobs run: on this machine, or on a Ray cluster. Each job is one call of `assay-judge`."""
+"""Where a batch's jobs run: on this machine, or on a Ray cluster."""
 
-import json
 import os
 import queue
-import signal
-import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import psutil
 
-from assay.judge.formats.runs import ERROR, Job, Judgement
+from assay.judge.batch.station import Station
+from assay.judge.formats.runs import Job
 from assay.judge.job import BadCall, Options
-from assay.judge.result import DOES_NOT_COMPILE
-from assay.judge.worker.keeper import kept
+from assay.judge.result import DOES_NOT_COMPILE, Judgement, error_judgement
 
 # nvcc and g++ side by side on PyTorch's headers.
 BYTES_A_COMPILATION = 5e9
 
 
-def _judge_files(problem: Path, submission: Path, options: Options, card: str | None = None) -> Judgement:
-    command = [
-        sys.executable,
-        "-m",
-        "assay.judge",
-        "--json",
-        *options.as_arguments(),
-        str(problem.absolute()),
-        str(submission.absolute()),
-    ]
-    environment = os.environ | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        line = kept(tempfile.mkdtemp(prefix="assay-batch-"), command)
-        with subprocess.Popen(
-            line, stdin=subprocess.PIPE, stdout=output, stderr=errors, env=environment, start_new_session=True
-        ) as keeper:
-            keeper.wait()
-        output.seek(0)
-        errors.seek(0)
-        try:
-            return dict(json.load(output))
-        except ValueError:
-            if keeper.returncode == 128 + signal.SIGKILL:
-                return {
-                    "verdict": ERROR,
-                    "passed": False,
-                    "summary": "the judge was killed, perhaps for lack of memory",
-                }
-            lines = errors.read().decode(errors="replace").splitlines() or [
-                f"the judge ended with code {keeper.returncode}"
-            ]
-            return {"verdict": ERROR, "passed": False, "summary": lines[-1].removeprefix("assay-judge: ")}
+def _judge(station: Station, job: Job, options: Options) -> Judgement:
+    try:
+        return station.judge(*job.sources(), options)
+    except BadCall as error:
+        return error_judgement(str(error))
 
 
 def _builds_an_extension(job: Job) -> bool:
-    return b"cpp_extension" in job.submission.read_bytes()
+    return job.contents is not None and b"cpp_extension" in job.contents[1]
 
 
 def _is_final(compiled: Judgement, options: Options) -> bool:
@@ -86,16 +54,21 @@ def run_here(jobs: list[Job], options: Options, compilations: int | None) -> Ite
     to_compile: queue.Queue[Job] = queue.Queue()
     to_judge: queue.Queue[Job] = queue.Queue()
     done: queue.Queue[tuple[Job, Judgement] | Exception] = queue.Queue()
-    for job in jobs:
+    for job in map(Job.read, jobs):
         (to_compile if options.compile_only or _builds_an_extension(job) else to_judge).put(job)
+
+    stations: list[Station] = []
 
     def serve(source: "queue.Queue[Job]", its_options: Options, card: str | None) -> None:
         # On the CPU, a compilation would disturb the timing.
         if source is to_judge and card is None and not options.no_bench:
             to_compile.join()
         try:
+            station = None
             while job := source.get():
-                judgement = _judge_files(job.problem, job.submission, its_options, card)
+                if station is None:
+                    stations.append(station := Station(card))
+                judgement = _judge(station, job, its_options)
                 if source is to_judge or _is_final(judgement, options):
                     done.put((job, judgement))
                 else:
@@ -111,16 +84,16 @@ def run_here(jobs: list[Job], options: Options, compilations: int | None) -> Ite
         if isinstance(finished := done.get(), Exception):
             raise finished
         yield finished
+    for station in stations:
+        station.close()
 
 
-def _judge_contents(files: list[tuple[str, bytes]], options: Options, compiled: Judgement | None = None) -> Judgement:
+def _judge_contents(job: Job, options: Options, compiled: Judgement | None = None) -> Judgement:
     """Runs on a node of the cluster, which need not share a file system with the caller."""
     if compiled is not None and _is_final(compiled, options):
         return compiled
-    with tempfile.TemporaryDirectory() as folder:
-        for name, contents in files:
-            Path(folder, name).write_bytes(contents)
-        return _judge_files(Path(folder, files[0][0]), Path(folder, files[1][0]), options)
+    with closing(Station()) as station:
+        return _judge(station, job, options)
 
 
 def run_on_ray(jobs: list[Job], options: Options, address: str) -> Iterator[tuple[Job, Judgement]]:
@@ -138,14 +111,13 @@ def run_on_ray(jobs: list[Job], options: Options, address: str) -> Iterator[tupl
     task: Any = ray.remote(_judge_contents)
     gpus = int(has_gpus and options.device != "cpu" and not options.compile_only)
     waiting = {}
-    for job in jobs:
-        files = [(path.name, path.read_bytes()) for path in (job.problem, job.submission)]
-        compiled = task.remote(files, replace(options, compile_only=True)) if _builds_an_extension(job) else None
-        waiting[task.options(num_gpus=gpus).remote(files, options, compiled)] = job
+    for job in map(Job.read, jobs):
+        compiled = task.remote(job, replace(options, compile_only=True)) if _builds_an_extension(job) else None
+        waiting[task.options(num_gpus=gpus).remote(job, options, compiled)] = job
     while waiting:
         ready = ray.wait(list(waiting))[0][0]
         try:
             judgement = ray.get(ready)
         except ray.exceptions.RayError as error:
-            judgement = {"verdict": ERROR, "passed": False, "summary": str(error).strip().splitlines()[-1]}
+            judgement = error_judgement(str(error).strip().splitlines()[-1])
         yield waiting.pop(ready), judgement

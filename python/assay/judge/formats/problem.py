@@ -1,5 +1,6 @@
 """Runs the code of a problem or a submission."""
 
+import ast
 import copy
 import linecache
 import sys
@@ -25,6 +26,12 @@ def execute(source: Source, name: str, given: dict[str, Any]) -> ModuleType:
         source.code.splitlines(keepends=True),
         str(source.path),
     )
+    try:
+        # Under its own name, a syntax error would quote the file.
+        compile(source.code, "<source>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    except SyntaxError as error:
+        error.filename = str(source.path)
+        raise
     exec(compile(source.code, source.path, "exec", dont_inherit=True), vars(module))
     return module
 

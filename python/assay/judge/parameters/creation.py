@@ -4,7 +4,6 @@ A value that is set where it is created reaches whatever the constructor derives
 parameters need no mapping of their own.
 """
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from assay.checking.running import held_tensors
 from assay.checking.watching import Watcher
+from assay.judge.parameters.counterparts import fingerprint
 
 FILLS = {"uniform_", "normal_", "fill_", "zero_"}
 FACTORIES = {"lift_fresh", "normal"} | {
@@ -56,8 +56,7 @@ class Slot:
 
 def _describe(key: str, tensor: Tensor) -> Slot:
     flat = tensor.detach().cpu().contiguous().view(-1)
-    fingerprint = hashlib.sha1(flat.view(torch.uint8).numpy().data).hexdigest()
-    return Slot(key, list(tensor.shape), fingerprint, float(flat[0]) if bool((flat == flat[0]).all()) else None)
+    return Slot(key, list(tensor.shape), fingerprint(flat), float(flat[0]) if bool((flat == flat[0]).all()) else None)
 
 
 def _storage(tensor: Tensor) -> int:

@@ -1,1 +1,1 @@
-"""What is done to a submission, in order: constancy, examiner, speed and limits. All of them run trials."""
+"""What is done to a submission, in order: preparation, constancy, examiner, gradients, speed and limits."""

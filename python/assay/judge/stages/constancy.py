@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from assay.checking.structure import inputs_for_round
+from assay.checking.widening import computable, stored_as
 from assay.judge.stages.trials import Trial, Trials
 
 
@@ -13,14 +14,15 @@ def has_constant_output(trials: Trials, stock: Trial) -> bool:
         return False
     moved = inputs_for_round(structures, stock.inputs, 7)
     others = [
-        tensor * -3 + 0.5 if structure.is_plain else tensor for structure, tensor in zip(structures, moved, strict=True)
+        stored_as(computable(tensor) * -3 + 0.5, tensor.dtype) if structure.is_plain else tensor
+        for structure, tensor in zip(structures, moved, strict=True)
     ]
     first = trials.truth_of(stock)
     try:
-        second = trials.truth_of(replace(stock, inputs=others))
+        second = trials.truth_of(replace(stock, inputs=others, key=None))
     except RuntimeError:  # The reference refuses such values.
         return False
-    pairs = list(zip(first.stock_outputs, second.stock_outputs, strict=False))
+    pairs = list(zip(map(computable, first.stock_outputs), map(computable, second.stock_outputs), strict=False))
     # Far beyond float32's rounding, so that most problems need no truth here.
     if not all(a.shape == b.shape and a.allclose(b, rtol=1e-3, atol=1e-4) for a, b in pairs):
         return False

@@ -1,5 +1,7 @@
 """Takes a submission through the input families, and comes to a verdict."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from torch.utils._pytree import tree_leaves
@@ -7,11 +9,14 @@ from torch.utils._pytree import tree_leaves
 from assay.checking.families import NORMAL, STOCK, Family
 from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import loosest
+from assay.checking.structure import inputs_for_round
+from assay.checking.survey import Survey
 from assay.judge.parameters.creation import Pins, Slot
 from assay.judge.parameters.families import Families
 from assay.judge.parameters.matching import Plan
 from assay.judge.result import CORRECT, INCONCLUSIVE, WRONG, Halt, Result
 from assay.judge.stages.trials import Finding, Trial, Trials
+from assay.judge.worker.tiles import Tiling
 
 
 def _names(slots: list[Slot]) -> str:
@@ -30,15 +35,34 @@ class Examiner:
         self._numbers = [value for value in tree_leaves(init_inputs) if isinstance(value, (int, float))]
         # Why no pass can be trusted, with its evidence.
         self._doubt: Halt | None = None
+        # Gives the trials a new worker.
+        self.restart: Callable[[], None] = lambda: None
+        self.few_samples: tuple[Survey, Families, Tiling] | None = None
+        self.fails_fast = False
 
     def trial(
-        self, family: str, plan: Plan | None = None, varies: bool = True, extra: list[Slot] | None = None
+        self,
+        family: str,
+        plan: Plan | None = None,
+        varies: bool = True,
+        extra: list[Slot] | None = None,
+        whole: bool = False,
     ) -> Trial:
-        values: Pins = self.families.parameters(family if varies and self._varies_parameters else STOCK)
-        ours, theirs = (plan or self._plans[0]).pins(values)
-        return Trial(
-            family, self.families.inputs(family), ours | {slot.key: values[slot.key] for slot in extra or []}, theirs
-        )
+        """Unless `whole`, a family other than stock may have few distinct samples."""
+        plan, varied = plan or self._plans[0], family if varies and self._varies_parameters else STOCK
+        few = None if whole or family == STOCK else self.few_samples
+        survey, families, tiling = few or (None, self.families, None)
+        values: Pins = families.parameters(varied)
+        ours, theirs = plan.pins(values)
+        ours |= {slot.key: values[slot.key] for slot in extra or []}
+        sources = {id(value): key for key, value in values.items()}
+        key = family, varied, tiling is None, frozenset((key, sources[id(value)]) for key, value in ours.items())
+        return Trial(family, families.inputs(family), ours, theirs, key, survey, tiling=tiling)
+
+    @property
+    def ordinary_family(self) -> str:
+        """One on which it was shown to be right."""
+        return NORMAL if self.result.families.get(NORMAL) == "passed" else STOCK
 
     def attempt(self, trial: Trial, may_be_non_finite: bool = False, on_default_stream: bool = True) -> Finding:
         try:
@@ -55,7 +79,14 @@ class Examiner:
     def _first_plan_that_passes(self, family: str) -> Finding:
         findings = []
         for plan in self._plans:
-            findings.append(self.attempt(self.trial(family, plan), may_be_non_finite=family == STOCK))
+            is_stock = family == STOCK
+            # The first call was spent on parameters that did not match.
+            if is_stock and findings and self.trials.first_call_differs:
+                self.restart()
+            trial = replace(self.trial(family, plan), first_call=is_stock, repeats=is_stock)
+            findings.append(self.attempt(trial, may_be_non_finite=is_stock))
+            if findings[-1].is_right_at_times:
+                return findings[-1]
             if not findings[-1].faults:
                 later = self._plans[len(findings) - 1 :]
                 self._plans = [plan] if family != STOCK and findings[-1].passed else later
@@ -66,7 +97,7 @@ class Examiner:
         finding = self._first_plan_that_passes(STOCK)
         plan = self._plans[0]
         unsure = [slot for slot in plan.unmatched + plan.guessed if slot.constant is None]
-        if finding.faults and unsure and not finding.damages_memory:
+        if finding.faults and unsure and not finding.damages_memory and not finding.is_right_at_times:
             summary = f"its results differ, but nothing in it surely corresponds to the reference's {_names(unsure)}"
             raise Halt(
                 INCONCLUSIVE, summary, "Create the parameters as the reference does, or give them its names and shapes."
@@ -106,6 +137,13 @@ class Examiner:
         elif unmatched:
             self.result.notes.append(f"Not varied, for want of a counterpart: {_names(unmatched)}.")
 
+    def _check_for_a_cache(self) -> None:
+        """Only a trial that begins with other values than its own shows a cache, and that of stock does not."""
+        stock = self.trial(STOCK)
+        trial = stock.varied("round", inputs=inputs_for_round(self.trials.survey.structures, stock.inputs, 7))
+        if (finding := self.attempt(trial, may_be_non_finite=True)).faults:
+            self.record(STOCK, finding)
+
     def record(self, family: str, finding: Finding) -> None:
         result = self.result
         result.families[family] = (
@@ -127,7 +165,7 @@ class Examiner:
                 if family.name == STOCK:
                     # Even if it does not count, it settles how parameters are matched.
                     finding = self._check_stock()
-                elif not counts or STOCK in result.wrong_on:
+                elif not counts or STOCK in result.wrong_on or (result.wrong_on and self.fails_fast):
                     continue
                 elif not family.applies:
                     finding = Finding(skipped="the problem has nothing that it varies")
@@ -139,12 +177,16 @@ class Examiner:
                 raise
             if counts:
                 self.record(family.name, finding)
+        if not result.wrong_on and [name for name, state in result.families.items() if state == "passed"] == [STOCK]:
+            self._check_for_a_cache()
         if not result.wrong_on and chosen != (STOCK,):
             self._check_unmatched()
         self.conclude()
 
     def conclude(self) -> None:
         result, precision = self.result, self.trials.precision
+        result.precision_met = None
+        ordinary = [f"'{name}' is {result.families[name]}" for name in (STOCK, NORMAL) if name in result.families]
         passed = [name for name, status in result.families.items() if status == "passed"]
         if result.wrong_on and self.trials.survey.is_random:
             result.verdict = INCONCLUSIVE
@@ -160,6 +202,9 @@ class Examiner:
             raise self._doubt
         elif not passed:
             result.verdict, result.summary = INCONCLUSIVE, "no input family can judge this problem"
+        elif ordinary and STOCK not in passed and NORMAL not in passed:
+            result.verdict, result.summary = INCONCLUSIVE, "it could not be judged on ordinary inputs"
+            result.evidence += ordinary
         else:
             result.verdict, result.precision_met = CORRECT, self.trials.precision_met
             required = "" if result.precision_met == precision else f", where {precision} is required"

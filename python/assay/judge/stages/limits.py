@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from assay.checking.errors import NoRoom
-from assay.checking.families import NORMAL, STOCK
+from assay.checking.errors import Mismatch, NoRoom
+from assay.checking.running import Held, Runner
 from assay.checking.survey import may_resize, with_batch
+from assay.judge.parameters.counterparts import HeldTensor, describe_held, find_counterparts
 from assay.judge.result import Halt
 from assay.judge.stages.examiner import Examiner
 from assay.judge.stages.trials import LARGE_BYTES
-from assay.judge.worker.process import OutOfMemory
+from assay.judge.worker.calls import overwrites_earlier_result, viewable
+from assay.judge.worker.process import Message, OutOfMemory
 
 # Returns the evidence of a limit, or an empty string.
 Probe = Callable[[Examiner], str]
@@ -22,20 +24,85 @@ def _non_finite(family: str, examiner: Examiner) -> str:
 
 
 def _batch(size: int, examiner: Examiner) -> str:
-    trial = examiner.trial(NORMAL if examiner.result.families.get(NORMAL) == "passed" else STOCK)
-    inputs = with_batch(trial.inputs, examiner.trials.survey.batch_axes, size)
+    survey, trial = examiner.trials.survey, examiner.trial(examiner.ordinary_family)
     # Under another name, since the rule that tells precisions apart assumes independent samples.
-    faults = examiner.attempt(replace(trial, family="resized", inputs=inputs)).faults
+    trial = trial.varied(size, family="resized", first_call=True)
+    if trial.tiling and size > trial.tiling.samples:
+        trial.tiling = replace(trial.tiling, batch=size)
+    else:
+        trial.inputs, trial.tiling = with_batch(trial.inputs, survey.batch_axes, size), None
+    faults = examiner.attempt(trial).faults
     return f"at batch {size}, {faults[0]}" if faults else ""
 
 
 def _default_stream(examiner: Examiner) -> str:
-    finding = examiner.attempt(examiner.trial(STOCK), may_be_non_finite=True, on_default_stream=False)
+    trial = examiner.trial(examiner.ordinary_family)
+    finding = examiner.attempt(trial, may_be_non_finite=True, on_default_stream=False)
     return "it is wrong when PyTorch's current stream is not the default one" if finding.faults else ""
 
 
+class _Refused(Exception):
+    """The submission raised an exception, which is a fair answer to a view."""
+
+
+def _views(examiner: Examiner) -> str:
+    trials, trial = examiner.trials, examiner.trial(examiner.ordinary_family)
+    truth = trials.truth_of(trial)
+    trials.prepare(trial)
+
+    def faults(view: str, chosen: list[int]) -> list[str]:
+        def ask(answer: Callable[[Message], bool]) -> Message:
+            if "refused" in (reply := trials.worker.ask("on_views", answer, view=view, chosen=chosen)):
+                raise _Refused
+            return reply
+
+        try:
+            return [f"with {view} inputs, {fault}" for fault in trials.check(truth, ask).faults]
+        except _Refused:
+            # A refusal of one input would hide what it does with the others.
+            return [fault for i in chosen if len(chosen) > 1 for fault in faults(view, [i])]
+
+    for view in ("transposed", "sliced", "strided"):
+        if (chosen := viewable(view, trial.inputs)) and (found := faults(view, chosen)):
+            return found[0]
+    return ""
+
+
+def _reused_output(examiner: Examiner) -> str:
+    trials, trial = examiner.trials, examiner.trial(examiner.ordinary_family)
+    structures, protocol = trials.survey.structures, trials.survey.protocol
+    trials.prepare(trial)
+    if not trials.worker.ask("overwrites", structures=structures)["overwrites"]:
+        return ""
+    reference, inputs = Runner(trials.reference_for(trial), protocol), [t.to(protocol.device) for t in trial.inputs]
+    is_shared = overwrites_earlier_result(reference, inputs, structures)
+    return "" if is_shared else "a later call overwrites the result of an earlier one"
+
+
+def _running_statistics(examiner: Examiner) -> str:
+    trials, trial = examiner.trials, examiner.trial(examiner.ordinary_family, whole=True)
+    survey = trials.survey
+    module = Runner(trials.reference_for(trial), survey.protocol).module
+    ours = [held for held in describe_held(module) if held.name in survey.updated]
+    trials.prepare(trial)
+    theirs = [HeldTensor(**held) for held in trials.worker.ask("held")["held"]]
+    found = find_counterparts(ours, [held for held in theirs if not held.requires_grad])
+    if missing := [held.name for held in ours if held.name not in found]:
+        return f"the reference updates {missing[0]}, and it has no such buffer"
+    # Each call starts from the same statistics.
+    protocol = replace(survey.protocol, stateful=True, reported=tuple(Held(h.name, tuple(h.shape)) for h in ours))
+    faults = examiner.attempt(
+        trial.varied(
+            "statistics",
+            survey=replace(survey, protocol=protocol, output_batch_axes=None),
+            protocol=replace(protocol, reported=tuple(found[held.name] for held in ours)),
+        )
+    ).faults
+    return faults[0] if faults else ""
+
+
 def _own_kernel(examiner: Examiner) -> str:
-    examiner.trials.prepare(examiner.trial(STOCK))
+    examiner.trials.prepare(examiner.trial(examiner.ordinary_family))
     launched = examiner.trials.worker.ask("own_kernel")["launched"]
     return "forward runs only PyTorch's operators" if launched is False else ""
 
@@ -48,6 +115,12 @@ def _probes(examiner: Examiner) -> Iterator[tuple[str, str, Probe]]:
             yield "NaN handling", f"on '{family.name}'", partial(_non_finite, family.name)
     if survey.protocol.device.type == "cuda":
         yield "default stream", "on another stream", _default_stream
+    yield "reused output", "in a second call", _reused_output
+    if survey.updated:
+        yield "running statistics", "on its buffers", _running_statistics
+    # Random numbers follow the layout.
+    if not survey.is_random:
+        yield "strided inputs", "with strided inputs", _views
     if (batch := survey.batch) is not None:
         for size in sorted({1, batch - 1, batch + 1, max(batch, 64)} - {batch}):
             if (size < batch or survey.size * size < LARGE_BYTES * batch) and may_resize(survey.stock, batch, size):
@@ -56,6 +129,7 @@ def _probes(examiner: Examiner) -> Iterator[tuple[str, str, Probe]]:
 
 def find_limits(examiner: Examiner, restart: Callable[[], None]) -> None:
     result = examiner.result
+    examiner.trials.diagnoses = False
     is_broken = not examiner.trials.worker.folder.exists()
     for name, where, probe in _probes(examiner):
         if name in result.limits:
@@ -70,6 +144,8 @@ def find_limits(examiner: Examiner, restart: Callable[[], None]) -> None:
             is_broken = True
             if probe is not _own_kernel:
                 result.limits[name] = f"{where}, {halt.summary}\n{halt.evidence}".rstrip()
+        except Mismatch as error:
+            result.limits[name] = f"{where}, {error}"
         except (NoRoom, OutOfMemory):
             is_broken = True
             result.notes.append(f"Not tried {where}, for lack of memory.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from assay._bridge import harness
+from assay.checking.errors import Mismatch
 from assay.checking.families import STOCK
 from assay.checking.pipeline import already_launched
 from assay.checking.structure import inputs_for_round
@@ -33,6 +34,12 @@ def _is_shared(device: torch.device) -> bool:
     return device.type == "cuda" and harness.other_gpu_processes() > 1
 
 
+def _fail(examiner: Examiner, faults: list[str]) -> None:
+    examiner.record("timing", Finding(faults))
+    del examiner.result.families["timing"]
+    examiner.conclude()
+
+
 def measure_speed(examiner: Examiner) -> None:
     trials, result = examiner.trials, examiner.result
     structures = trials.survey.structures
@@ -46,17 +53,18 @@ def measure_speed(examiner: Examiner) -> None:
     except OutOfMemory:
         result.notes.append("Not timed: there is no memory for both modules and the changing inputs.")
         return
+    except Mismatch as error:
+        _fail(examiner, [str(error)])
+        return
     if was_shared or _is_shared(device):
         result.notes.append("Another process had the GPU open during the timing, which can distort the speedup.")
     for number, name in reply["rounds"]:
-        truth = trials.truth_of(replace(stock, inputs=inputs_for_round(structures, stock.inputs, number)))
+        truth = trials.truth_of(replace(stock, inputs=inputs_for_round(structures, stock.inputs, number), key=None))
         launch = already_launched(trials.receive(name))
         outcome = truth.check(launch, trials.precision, trials.precision_met, diagnose=False)
         if outcome.status == "failed":
-            hint = "a cached result, or work that was unfinished or on another stream when forward returned"
-            examiner.record("timing", Finding([f"call {number}: {outcome.report}", hint]))
-            del result.families["timing"]
-            result.precision_met = None
-            examiner.conclude()
+            is_stale = number in reply["stale"]
+            cause = ["a cached result: it is that of the call before, whose inputs were others"] if is_stale else []
+            _fail(examiner, [f"call {number}: {outcome.report}", *cause])
             return
     result.speed = _speed(*reply["seconds"])

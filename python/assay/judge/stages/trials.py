@@ -1,22 +1,26 @@
 """One trial: the submission on one set of inputs and parameters, under the guards and against the truth."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from assay._bridge import Tensors, harness
-from assay.checking.errors import NoRoom
+from assay.checking.errors import Mismatch, NoRoom
 from assay.checking.pipeline import Outcome
 from assay.checking.precisions import PRECISIONS
+from assay.checking.running import Protocol
 from assay.checking.survey import Survey
 from assay.checking.truth import Truth
 from assay.judge.formats.problem import Problem
 from assay.judge.parameters import creation
 from assay.judge.parameters.creation import Pins
 from assay.judge.result import CRASHED, Halt
+from assay.judge.stages.preparation import KeptTruths
 from assay.judge.worker.process import Message, OutOfMemory, WorkerProcess
+from assay.judge.worker.tiles import Tiling
 from assay.judge.worker.transfer import hand_over
 
 # From here on, the judge's own copies may be what fills the memory.
@@ -41,17 +45,22 @@ class Finding:
         finding = cls(guards=outcome.failed_guards, damages_memory=outcome.damages_memory)
         if outcome.wrong_outputs:
             lines = [verdict.description for verdict in outcome.wrong_outputs]
-            if outcome.precision_met:
+            if outcome.looks_like_rounding:
                 lines.append(f"on these inputs the result would have met {outcome.precision_met}")
             finding.faults.append("\n".join(lines))
         elif outcome.precision_met:
             finding.precision = outcome.precision_met
         if outcome.failures_vary and not finding.guards:
-            finding.faults.append("repeats on the same inputs differ: a race, or memory that it never wrote")
+            finding.faults.append("repeats on the same inputs differ")
         finding.faults += [f"guard '{name}': {detail}" for name, detail in finding.guards.items()]
         if outcome.status == "inconclusive":
             finding.skipped = "too ill-conditioned for a pass to mean anything"
         return finding
+
+    @property
+    def is_right_at_times(self) -> bool:
+        """Then its parameters do match."""
+        return "first call" in self.guards or "repeats" in self.guards
 
     @property
     def passed(self) -> bool:
@@ -64,6 +73,18 @@ class Trial:
     inputs: Tensors
     reference_pins: Pins
     submission_pins: Pins
+    # All that its truth depends on, if that may be kept.
+    key: Hashable = None
+    # Where the reference or the submission is not called as the problem's survey says.
+    survey: Survey | None = None
+    protocol: Protocol | None = None
+    tiling: Tiling | None = None
+    # Whether a plain call comes before the guards, and many after them.
+    first_call: bool = False
+    repeats: bool = False
+
+    def varied(self, how: Hashable, **changes: Any) -> "Trial":
+        return replace(self, key=None if self.key is None else (self.key, how), **changes)
 
 
 class Trials:
@@ -72,17 +93,29 @@ class Trials:
         self._construct = problem.reference
         self._guarded = True
         # The strictest precision that the submission has met so far.
-        self.precision_met = PRECISIONS[0]
+        self.precision_met = min(survey.strictest, precision, key=PRECISIONS.index)
         self.notes: list[str] = []
+        # Whether wrong values are tried against the looser precisions, each of which costs a truth.
+        self.diagnoses = True
+        self.kept_truths: KeptTruths | None = None
+        # Whether a first call has given other bits than the calls after it.
+        self.first_call_differs = False
 
     def truth_of(self, trial: Trial) -> Truth:
         harness.begin_progress(f"family '{trial.family}'")
-        return Truth(self.survey, creation.build(self._construct, trial.reference_pins), trial.inputs, trial.family)
+
+        def compute() -> Truth:
+            return Truth(trial.survey or self.survey, self.reference_for(trial), trial.inputs, trial.family)
+
+        return compute() if self.kept_truths is None or trial.key is None else self.kept_truths.get(trial.key, compute)
+
+    def reference_for(self, trial: Trial) -> torch.nn.Module:
+        return creation.build(self._construct, trial.reference_pins)
 
     def prepare(self, trial: Trial) -> None:
         path = self.worker.folder / "trial.pt"
         hand_over((trial.inputs, trial.submission_pins, trial.reference_pins), path)
-        self.worker.ask("prepare", protocol=self.survey.protocol, trial=path)
+        self.worker.ask("prepare", protocol=trial.protocol or self.survey.protocol, trial=path, tiling=trial.tiling)
 
     def receive(self, name: str) -> Tensors:
         path = self.worker.folder / Path(name).name
@@ -90,7 +123,7 @@ class Trials:
         path.unlink()
         return outputs
 
-    def _launch(self, answer: Callable[[Message], bool], on_default_stream: bool) -> Message:
+    def _launch(self, trial: Trial, answer: Callable[[Message], bool], on_default_stream: bool) -> Message:
         try:
             return self.worker.ask(
                 "run",
@@ -98,20 +131,35 @@ class Trials:
                 guarded=self._guarded,
                 structures=self.survey.structures,
                 on_default_stream=on_default_stream,
+                first_call=trial.first_call,
+                repeats=trial.repeats,
             )
         except OutOfMemory as error:
             if self.survey.size < LARGE_BYTES:
-                raise Halt(CRASHED, "it ran out of memory, or was killed", str(error)) from error
+                raise Halt(CRASHED, "it ran out of memory, or was killed", str(error), True) from error
             if not self._guarded or not self.worker.folder.exists():
                 raise NoRoom(str(error)) from error
         self._guarded = False
         self.notes.append("The guards were left out: there is no memory for their copies of the tensors.")
-        return self._launch(answer, on_default_stream)
+        return self._launch(trial, answer, on_default_stream)
 
-    def run(self, trial: Trial, truth: Truth, on_default_stream: bool = True) -> Finding:
+    def check(self, truth: Truth, ask: Callable[[Callable[[Message], bool]], Message]) -> Finding:
+        """`ask` gets the worker's reply, and is given what answers its questions."""
+
         def launch(is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
-            self.prepare(trial)
-            reply = self._launch(lambda question: is_acceptable(self.receive(question["outputs"])), on_default_stream)
+            reply = ask(lambda question: is_acceptable(self.receive(question["outputs"])))
             return self.receive(reply["outputs"]), reply["guards"]
 
-        return Finding.of(truth.check(launch, self.precision, self.precision_met))
+        try:
+            return Finding.of(truth.check(launch, self.precision, self.precision_met, self.diagnoses))
+        except Mismatch as error:
+            return Finding([str(error)])
+
+    def run(self, trial: Trial, truth: Truth, on_default_stream: bool = True) -> Finding:
+        def ask(answer: Callable[[Message], bool]) -> Message:
+            self.prepare(trial)
+            reply = self._launch(trial, answer, on_default_stream)
+            self.first_call_differs |= reply["first_call_differs"]
+            return reply
+
+        return self.check(truth, ask)

@@ -17,6 +17,7 @@ from assay.judge.job import BadCall
 
 # What is compiled for where no card is present: an H100.
 DEFAULT_ARCHITECTURE = "9.0"
+ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
 MOST_ERRORS = 5
 
 
@@ -54,7 +55,7 @@ class Builder:
         from torch.utils import cpp_extension
 
         capability = "{}.{}".format(*torch.cuda.get_device_capability()) if torch.cuda.is_available() else None
-        self._architecture = capability or os.environ.get("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCHITECTURE
+        self._card = capability or os.environ.get(ARCHITECTURES) or DEFAULT_ARCHITECTURE
         self._toolkit = cpp_extension.CUDA_HOME
         # A Python that is not activated lacks its own ninja, and a toolkit from wheels the headers of cuBLAS.
         os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
@@ -66,13 +67,19 @@ class Builder:
         for name in ("load_inline", "load"):
             setattr(cpp_extension, name, self._wrap(getattr(cpp_extension, name)))
 
+    def _architecture(self) -> str:
+        """The card's, in the variant that the environment asks for, such as 9.0a."""
+        wishes = re.split("[ ;]", os.environ.get(ARCHITECTURES, ""))
+        fitting = [wish for wish in wishes if wish.removesuffix("+PTX").rstrip("af") == self._card.rstrip("af")]
+        return max(fitting, key=lambda wish: wish.removesuffix("+PTX"), default=self._card)
+
     def _wrap(self, load: Callable[..., Any]) -> Callable[..., Any]:
         def load_cached(*arguments: Any, **options: Any) -> Any:
             named = inspect.signature(load).bind(*arguments, **options).arguments
             named = {name: value for name, value in named.items() if name not in ("build_directory", "verbose")}
             listed = named.get("sources", [])
             files = [Path(file) for file in ([listed] if isinstance(listed, (str, Path)) else listed)]
-            facts = (sorted(named.items()), [file.read_bytes() for file in files], self._architecture, self._toolkit)
+            facts = (sorted(named.items()), [file.read_bytes() for file in files], self._architecture(), self._toolkit)
             key = hashlib.sha256(repr((*facts, torch.__version__, sys.version)).encode()).hexdigest()[:32]
             if key not in self._built:
                 has_cuda = bool(named.get("cuda_sources")) or any(file.suffix == ".cu" for file in files)
@@ -88,13 +95,14 @@ class Builder:
             raise BadCall("the submission has CUDA sources, and no nvcc was found; set CUDA_HOME")
         self.uses_cuda |= has_cuda
         self.names.add(options["name"])
-        os.environ["TORCH_CUDA_ARCH_LIST"] = self._architecture
-        self._announce(f"compiling {options['name']}", True)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock = (folder / "assay.lock").open("w")
         except OSError as error:
             raise BadCall(f"cannot build in {folder}: {error.strerror}; set ASSAY_CACHE") from error
+        architecture, wishes = self._architecture(), os.environ.get(ARCHITECTURES, "")
+        os.environ[ARCHITECTURES] = architecture
+        self._announce(f"compiling {options['name']}", True)
         with lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             # PyTorch would wait for ever on the lock of a build that was killed.
@@ -107,4 +115,5 @@ class Builder:
                 self.errors.append(first_errors(str(error), folder))
                 raise CompileError(self.errors[-1]) from None
             finally:
+                os.environ[ARCHITECTURES] = wishes
                 self._announce("running the submission's code", False)

@@ -1,7 +1,7 @@
-"""Runs a command, and leaves nothing of it behind. Its arguments are FOLDER DESCRIPTOR COMMAND...
+"""Runs a function or a command in a process of its own, and leaves nothing of it behind.
 
-When the command ends, or standard input closes because its owner is done or dead, every descendant is killed and FOLDER
-is removed. The command inherits DESCRIPTOR, unless that is -1. The exit code is the command's, or 128 plus its signal.
+When it ends, or the keeper's standard input closes because its owner is done or dead, every descendant is killed and
+its folder is removed. Its exit code is its own, or 128 plus its signal.
 """
 
 import contextlib
@@ -9,6 +9,8 @@ import ctypes
 import os
 import select
 import shutil
+import signal
+import socket
 import sys
 import tempfile
 import traceback
@@ -19,6 +21,8 @@ import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
 STANDARD_INPUT = 0
+# As much as a pipe holds.
+TAIL_BYTES = 2**16
 
 
 def kept(folder: str, command: list[str], descriptor: int = -1) -> list[str]:
@@ -35,11 +39,14 @@ def _kill_descendants() -> None:
             os.wait()
 
 
-def _become(run: Callable[[], object], folder: str) -> NoReturn:
+def _become(run: Callable[[], object], folder: str, output: int | None) -> NoReturn:
     try:
         os.setsid()
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), STANDARD_INPUT)
+        if output is not None:
+            os.dup2(output, 1)
+            os.dup2(output, 2)
         os.environ["TMPDIR"] = tempfile.tempdir = folder
         run()
     except BaseException:
@@ -48,40 +55,52 @@ def _become(run: Callable[[], object], folder: str) -> NoReturn:
         os._exit(1)
 
 
-def _keep(folder: str, run: Callable[[], object], descriptor: int) -> int:
+def _keep(folder: str, run: Callable[[], object], descriptor: int, captures: bool) -> tuple[int, bytes]:
+    """The exit code, and the end of what it printed if that is captured."""
     # Orphans come to this process, so that not even a daemon gets away.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    printed, output = os.pipe()
     if (child := os.fork()) == 0:
-        _become(run, folder)
+        _become(run, folder, output if captures else None)
     if descriptor != -1:
         os.close(descriptor)
-    ended, status = 0, 0
-    while not ended and not select.select([STANDARD_INPUT], [], [], 0.05)[0]:
+    tail, ended, status = b"", 0, 0
+    while not ended and STANDARD_INPUT not in (ready := select.select([STANDARD_INPUT, printed], [], [], 0.02)[0]):
+        if ready:
+            tail = (tail + os.read(printed, TAIL_BYTES))[-TAIL_BYTES:]
         ended, status = os.waitpid(child, os.WNOHANG)
     _kill_descendants()
+    if select.select([printed], [], [], 0)[0]:
+        tail = (tail + os.read(printed, TAIL_BYTES))[-TAIL_BYTES:]
     shutil.rmtree(folder, ignore_errors=True)
     code = os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else 128 - code
+    return code if code >= 0 else 128 - code, tail
 
 
-def fork_kept(folder: str, run: Callable[[], object], descriptor: int, lifeline: int, log: int) -> int:
-    """The same for a function, in a copy of this process, with the given input and output. Returns the keeper's id."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if keeper := os.fork():
-        return keeper
-    code = 1
+def close_all_but(descriptor: int) -> None:
+    os.closerange(3, descriptor)
+    os.closerange(descriptor + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
+def fork_kept(folder: str, run: Callable[[], object], descriptor: int, lifeline: int) -> None:
+    """Keeps `run`, which inherits `descriptor`, in a copy of this process.
+
+    `lifeline` is a socket that becomes the keeper's input. At the end it gets the exit code as a byte, and the tail.
+    """
+    if os.fork():
+        return
     try:
         os.setsid()
-        for standard, source in enumerate((lifeline, log, log)):
-            os.dup2(source, standard)
-        os.closerange(3, descriptor)
-        os.closerange(descriptor + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-        code = _keep(folder, run, descriptor)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.dup2(lifeline, STANDARD_INPUT)
+        close_all_but(descriptor)
+        code, tail = _keep(folder, run, descriptor, captures=True)
+        socket.socket(fileno=STANDARD_INPUT).sendall(bytes([code]) + tail)
     finally:
-        os._exit(code)
+        os._exit(0)
 
 
 def main() -> None:
+    """The arguments are FOLDER DESCRIPTOR COMMAND... The command inherits DESCRIPTOR, unless that is -1."""
     folder, descriptor, *command = sys.argv[1:]
-    sys.exit(_keep(folder, lambda: os.execvp(command[0], command), int(descriptor)))
+    sys.exit(_keep(folder, lambda: os.execvp(command[0], command), int(descriptor), captures=False)[0])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from assay._bridge import Tensors, harness, lent
 from assay.checking.running import Runner
 from assay.checking.structure import Structure, inputs_for_round
 from assay.checking.switches import Switches, set_switches
+from assay.judge.worker.distances import Farthest, same_bits
 
 
 @dataclass
@@ -23,8 +25,12 @@ class Track:
 
 
 class Contestant:
-    def __init__(self, runner: Runner, switches: Switches, track: Track, keeps_outputs: bool) -> None:
-        self._runner, self._switches, self._track, self._keeps_outputs = runner, switches, track, keeps_outputs
+    def __init__(
+        self, runner: Runner, switches: Switches | Callable[[], None], track: Track, keeps_outputs: bool
+    ) -> None:
+        """`switches` may be a function that sets them."""
+        self._runner, self._track, self._keeps_outputs = runner, track, keeps_outputs
+        self._set_switches = switches if callable(switches) else partial(set_switches, switches)
         self._round = 0
         self._arriving: Tensors = []
         self._outputs: Tensors = []
@@ -32,14 +38,22 @@ class Contestant:
         # The round and its outputs. A call that skips its work is most likely the fastest.
         self.fastest: tuple[int, Tensors] = (0, [])
         self.last: tuple[int, Tensors] = (0, [])
+        # From the other side's outputs of the same round.
+        self.farthest = Farthest()
+        # The rounds that gave the very outputs of the round before.
+        self.stale_rounds: set[int] = set()
+        self._previous: Tensors = []
 
     def before(self) -> None:
         track = self._track
         track.announce()
         self._round += 1
         self._outputs = []
+        self._set_switches()
         self._arriving = inputs_for_round(track.structures, track.stock, self._round)
-        set_switches(self._switches)
+        # The other side may have left this round's values there, and work that starts too early would find them.
+        for live, stock in zip(track.live, track.stock, strict=True):
+            live.copy_(stock)
         self._runner.reset()
 
     def arrive(self) -> None:
@@ -52,19 +66,29 @@ class Contestant:
 
     def depart(self) -> None:
         if self._keeps_outputs:
+            self._previous = self.last[1]
             self.last = (self._round, [output.clone() for output in self._outputs])
 
     def after(self, seconds: Tensor) -> None:
+        if len(self._previous) == len(self.last[1]) and all(map(same_bits, self._previous, self.last[1])):
+            self.stale_rounds.add(self._round)
+        self._previous = []
         if float(seconds) < self._least_seconds:
             self._least_seconds, self.fastest = float(seconds), self.last
 
 
 def race(reference: Contestant, submission: Contestant, track: Track) -> list[list[float]]:
     """Seconds for each side and round."""
+
+    def after(side: Contestant, seconds: Tensor) -> None:
+        side.after(seconds)
+        if reference.last[0] == submission.last[0]:
+            submission.farthest.offer(*submission.last, reference.last[1])
+
     steps = [
         step
         for side in (reference, submission)
-        for step in (side.before, side.work, side.arrive, side.depart, side.after)
+        for step in (side.before, side.work, side.arrive, side.depart, partial(after, side))
     ]
     with lent(*steps) as handles:
         return [list(seconds) for seconds in harness.race([handles[:5], handles[5:]], track.live[0].device)]

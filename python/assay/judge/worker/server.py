@@ -4,10 +4,13 @@ import faulthandler
 import json
 import os
 import re
+import shutil
 import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from multiprocessing.connection import Connection
@@ -17,25 +20,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from assay._bridge import Tensors, harness, lent
+from assay._bridge import Tensors
+from assay.checking.errors import Mismatch
 from assay.checking.memory import CPU, is_out_of_memory, release_cache, waiting_place
 from assay.checking.running import Protocol, Runner
 from assay.checking.structure import Structure
-from assay.checking.switches import Switches, current_switches, set_switches
+from assay.checking.switches import Switches, set_switches
 from assay.judge.formats.problem import Problem, execute
 from assay.judge.job import BadCall, Source
 from assay.judge.parameters import creation
-from assay.judge.result import CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, Halt
+from assay.judge.parameters.counterparts import describe_held
+from assay.judge.result import CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, NEEDS_GPU, Halt
 from assay.judge.worker import race
+from assay.judge.worker.calls import Calls, overwrites_earlier_result
+from assay.judge.worker.compilers import watch_compilers
+from assay.judge.worker.distances import distance
 from assay.judge.worker.extensions import Builder, CompileError
 from assay.judge.worker.launches import launches_own_kernel
-from assay.judge.worker.process import Message
+from assay.judge.worker.process import NO_DISK, Message
+from assay.judge.worker.settings import Settings
+from assay.judge.worker.tiles import Tiling
 from assay.judge.worker.transfer import hand_over
 
 # How PyTorch, Triton and submissions themselves say that they want a GPU.
 WANTS_GPU = re.compile(
     r"NVIDIA driver|CUDA GPUs|active drivers|is_cuda|CUDA tensor|cpu tensor|on (a |the )?(CUDA|GPU)", re.I
 )
+LEAST_FREE_BYTES = 2**24
 
 
 def _trace(error: BaseException, path: Path) -> str:
@@ -48,15 +59,34 @@ def _trace(error: BaseException, path: Path) -> str:
 class Worker:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._builder = Builder(self._announce)
+        self._builder = Builder(lambda step, is_start: self._note_compiling(step if is_start else None))
         self._folder = Path(os.environ["TMPDIR"])
         self._device = torch.device("cpu")
         self._path = Path()
         self._files = 0
         self._waits = True
+        self._compilers = 0
+        # Compilers may run on several threads.
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
 
     def _send(self, **message: Any) -> None:
-        self._connection.send_bytes(json.dumps(message).encode())
+        with self._lock:
+            self._connection.send_bytes(json.dumps(message).encode())
+
+    def _note_compiling(self, step: str | None) -> None:
+        with self._lock:
+            self._compilers += 1 if step else -1
+            if os.getpid() == self._pid and self._compilers == bool(step):
+                self._send(compiling=step)
+
+    @contextmanager
+    def _compiling(self, step: str) -> Iterator[None]:
+        self._note_compiling(step)
+        try:
+            yield
+        finally:
+            self._note_compiling(None)
 
     def _announce(self, step: str, slow: bool = False) -> None:
         self._send(step=step, slow=slow)
@@ -69,11 +99,14 @@ class Worker:
         return path.name
 
     def load(self, problem: Source, submission: Source, seed: int, device: torch.device, switches: Switches) -> Message:
-        self._path, self._device, self._switches = submission.path, device, switches
+        self._path, self._device = submission.path, device
+        self._announce("loading the problem", slow=True)
+        set_switches(switches)
         self._problem = Problem(problem, seed)
         sys.path.append(str(submission.path.parent))
         self._builder.install()
-        set_switches(switches)
+        watch_compilers(self._compiling)
+        self._clean_settings = Settings()
         self._announce("importing the submission")
         try:
             names = vars(execute(submission, "assay_submission", self._problem.names))
@@ -82,7 +115,10 @@ class Worker:
         except (Exception, SystemExit) as error:
             if self._lacks_gpu(error):
                 raise
-            raise Halt(DOES_NOT_COMPILE, "the submission cannot be imported", _trace(error, self._path)) from error
+            evidence = _trace(error, self._path)
+            raise Halt(
+                DOES_NOT_COMPILE, "the submission cannot be imported", evidence, self._lacks_means(error, evidence)
+            ) from error
         model = names.get("Model" if submission.code == problem.code else "ModelNew")
         if not callable(model):
             raise Halt(DOES_NOT_COMPILE, "the submission defines no ModelNew")
@@ -91,12 +127,16 @@ class Worker:
         slots, _ = creation.record(self._construct)
         return {"slots": list(map(asdict, slots)), "uses_cuda": self._builder.uses_cuda, "errors": self._builder.errors}
 
-    def prepare(self, protocol: Protocol, trial: Path) -> Message:
+    def prepare(self, protocol: Protocol, trial: Path, tiling: Tiling | None = None) -> Message:
         """Builds the submission anew, for the inputs and parameters in the file."""
-        self._protocol = protocol
+        self._protocol, self._tiling = protocol, tiling
         inputs, pins, self._reference_pins = torch.load(trial, map_location=CPU, mmap=True)
-        home = waiting_place(self._device, sum(tensor.nbytes for tensor in inputs))
+        tiles = tiling.batch // tiling.samples if tiling else 1
+        home = waiting_place(self._device, tiles * sum(tensor.nbytes for tensor in inputs))
         self._inputs: Tensors = [tensor.to(home) for tensor in inputs]
+        if tiling:
+            self._inputs = tiling.spread(self._inputs)
+        self._calls = Calls(self._launch, self._inputs, self._device, self._is_acceptable)
         self._announce("constructing ModelNew")
         self._runner = Runner(creation.build(self._construct, pins), protocol)
         return {}
@@ -107,42 +147,87 @@ class Worker:
         if self._device.type == "cuda" and self._waits:
             torch.cuda.synchronize()
         if self._builder.uses_cuda and self._device.type == "cpu":
-            raise Halt(INCONCLUSIVE, "it compiles, and its CUDA kernels need a GPU to be judged")
+            raise Halt(INCONCLUSIVE, NEEDS_GPU, depends_on_machine=True)
         if self._waits:
             self._announce("checking the guards", slow=True)
         return outputs
 
-    def _is_acceptable(self, *outputs: Tensor) -> Tensors:
-        self._send(question={"outputs": self._save(list(outputs))})
-        return [torch.tensor(self._connection.recv())]
+    def _tiles(self, outputs: Tensors) -> list[Tensors]:
+        return self._tiling.tiles(outputs) if self._tiling else [outputs]
 
-    def run(self, guarded: bool, structures: list[Structure], on_default_stream: bool = True) -> Message:
+    def _ask_about(self, outputs: Tensors) -> bool:
+        self._send(question={"outputs": self._save(outputs)})
+        return bool(self._connection.recv())
+
+    def _is_acceptable(self, outputs: Tensors) -> bool:
+        return all(map(self._ask_about, self._tiles(outputs)))
+
+    def _answer(self, outputs: Tensors, findings: dict[str, str]) -> Message:
+        first, *others = self._tiles(outputs)
+        if others and self._ask_about(first) and not all(map(self._ask_about, others)):
+            findings = findings | {"samples": "equal samples at different places in the batch: only some are right"}
+        return {"outputs": self._save(first), "guards": findings}
+
+    def run(
+        self,
+        guarded: bool,
+        structures: list[Structure],
+        on_default_stream: bool = True,
+        first_call: bool = False,
+        repeats: bool = False,
+    ) -> Message:
+        """The guards begin with other values than the trial's. With `first_call`, a plain call comes before them."""
         # The stream guard must find the launch still queued.
         self._waits = on_default_stream
-        findings: dict[str, str] = {}
-        if guarded:
-            is_fixed = [not structure.is_plain for structure in structures]
-            # A copy from the host would wait for the stream that the stream guard holds.
-            inputs = self._inputs if on_default_stream else [tensor.to(self._device) for tensor in self._inputs]
-            with lent(self._launch, self._is_acceptable) as handles:
-                outputs, findings = harness.guard(*handles, inputs, is_fixed, self._device, on_default_stream)
-        else:
-            outputs = self._launch(*(tensor.to(self._device, copy=True) for tensor in self._inputs))
-        return {"outputs": self._save(outputs), "guards": findings}
+        calls = self._calls
+        first = calls.plain() if first_call else None
+        outputs, findings = calls.guarded(structures, on_default_stream) if guarded else (calls.plain(), {})
+        differs = first is not None and (len(first) != len(outputs) or any(map(distance, first, outputs)))
+        if first is not None and differs:
+            findings = calls.first_call_fault(first, outputs) | findings
+        del first
+        if repeats and not findings and self._is_acceptable(outputs):
+            findings = calls.repeat_fault(outputs)
+        self._waits = True
+        return self._answer(outputs, findings) | {"first_call_differs": differs}
+
+    def on_views(self, view: str, chosen: list[int]) -> Message:
+        try:
+            outputs = self._calls.on_views(view, chosen)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            # This raises again if the GPU has faulted.
+            if self._device.type == "cuda":
+                torch.cuda.synchronize()
+            return {"refused": True}
+        return self._answer(outputs, {})
+
+    def overwrites(self, structures: list[Structure]) -> Message:
+        inputs = [tensor.to(self._device) for tensor in self._inputs]
+        return {"overwrites": overwrites_earlier_result(self._launch, inputs, structures)}
+
+    def held(self) -> Message:
+        return {"held": list(map(asdict, describe_held(self._runner.module)))}
 
     def race(self, structures: list[Structure]) -> Message:
         stock = [tensor.to(self._device) for tensor in self._inputs]
         track = race.Track(
             stock, structures, [t.clone() for t in stock], partial(self._announce, "a timed call of forward")
         )
-        module = creation.build(self._problem.reference, self._reference_pins)
-        own_switches = current_switches()
-        reference = race.Contestant(Runner(module, self._protocol), self._switches, track, keeps_outputs=False)
-        submission = race.Contestant(self._runner, own_switches, track, keeps_outputs=True)
-        seconds = race.race(reference, submission, track)
-        set_switches(own_switches)
-        kept = dict([submission.fastest, submission.last])
-        return {"seconds": seconds, "rounds": [(number, self._save(outputs)) for number, outputs in kept.items()]}
+        own_settings = Settings()
+        try:
+            self._clean_settings.apply()
+            runner = Runner(creation.build(self._problem.reference, self._reference_pins), self._protocol)
+            reference = race.Contestant(runner, self._clean_settings.apply, track, keeps_outputs=True)
+            submission = race.Contestant(self._runner, own_settings.apply, track, keeps_outputs=True)
+            seconds = race.race(reference, submission, track)
+        finally:
+            own_settings.apply()
+        # The reference is in the submission's reach here, so the last call gets the verdict if none differs from it.
+        kept = submission.farthest.results or dict([submission.last])
+        rounds = [(number, self._save(outputs)) for number, outputs in kept.items()]
+        return {"seconds": seconds, "rounds": rounds, "stale": sorted(submission.stale_rounds)}
 
     def own_kernel(self) -> Message:
         inputs = [tensor.to(self._device, copy=True) for tensor in self._inputs]
@@ -152,11 +237,18 @@ class Worker:
     def _lacks_gpu(self, error: BaseException) -> bool:
         return self._device.type == "cpu" and WANTS_GPU.search(str(error)) is not None
 
+    def _lacks_means(self, error: BaseException, evidence: str) -> bool:
+        """Whether it might have run with another package installed, or with more disk."""
+        is_full = NO_DISK.search(evidence) is not None or shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES
+        return is_full or isinstance(error, ModuleNotFoundError) or is_out_of_memory(error)
+
     def _reply(self, method: Callable[..., Message], arguments: dict[str, Any]) -> Message:
         try:
             return {"result": method(**arguments)}
         except Halt as halt:
-            return {"halt": [halt.verdict, halt.summary, halt.evidence]}
+            return {"halt": [halt.verdict, halt.summary, halt.evidence, halt.depends_on_machine]}
+        except Mismatch as error:
+            return {"mismatch": [error.tensor, error.text]}
         except BadCall as error:
             return {"bad_call": str(error)}
         except CompileError as error:
@@ -166,8 +258,10 @@ class Worker:
             if is_out_of_memory(error):
                 return {"out_of_memory": evidence}
             if self._lacks_gpu(error):
-                return {"halt": [INCONCLUSIVE, "it needs a GPU to be judged", evidence]}
-            return {"halt": [CRASHED, f"it raised {type(error).__name__}", evidence]}
+                return {"halt": [INCONCLUSIVE, "it needs a GPU to be judged", evidence, True]}
+            return {
+                "halt": [CRASHED, f"it raised {type(error).__name__}", evidence, self._lacks_means(error, evidence)]
+            }
 
     def serve(self) -> None:
         while True:
@@ -181,5 +275,4 @@ class Worker:
 def serve(descriptor: int) -> None:
     faulthandler.enable()
     warnings.simplefilter("ignore")
-    os.set_inheritable(descriptor, False)
     Worker(Connection(descriptor)).serve()

@@ -1,0 +1,65 @@
+"""Judges submissions one after another on one card. Those for the same problem share its truths."""
+
+import json
+import signal
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+from assay.judge.job import BadCall, Options, Source
+from assay.judge.result import ERROR, Judgement, error_judgement
+from assay.judge.worker.nursery import Child, Nursery
+from assay.judge.worker.process import WorkerProcess
+
+
+def serve(descriptor: int) -> None:
+    """The examiner's process, for one problem. The problem's code runs in it, and no submission's."""
+    from assay.judge.pipeline import Session
+
+    nursery, connection, preparation = Nursery(fork=True), Connection(descriptor), None
+    while True:
+        problem, submission, options = connection.recv()
+        worker, session = WorkerProcess(options.timeout, nursery), None
+        try:
+            session = Session(problem, submission, options, worker)
+            session.preparation, session.keeps_truths = preparation, True
+            judgement, preparation = session.judge().as_json(), session.preparation
+        except BadCall as error:
+            judgement = error_judgement(str(error))
+        (session.worker if session else worker).stop()
+        connection.send_bytes(json.dumps(judgement).encode())
+
+
+class Station:
+    def __init__(self, card: str | None = None) -> None:
+        # The examiner and the worker take turns on the same cores, and a thread that spins would slow the other.
+        environment = {"OMP_WAIT_POLICY": "PASSIVE"} | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
+        self._nursery = Nursery(environment=environment)
+        self._examiner: Child | None = None
+        self._subject: tuple[str, Options] | None = None
+
+    def _dismiss(self) -> None:
+        if self._examiner is not None:
+            self._examiner.stop()
+        self._examiner = None
+
+    def judge(self, problem: Source, submission: Source, options: Options) -> Judgement:
+        subject = problem.code, replace(options, timeout=0, strict=False, no_bench=False, fail_fast=False, families=())
+        if self._examiner is None or subject != self._subject:
+            self._dismiss()
+            self._examiner, self._subject = Child(self._nursery, __name__), subject
+        examiner = self._examiner
+        try:
+            examiner.connection.send((problem, submission, options))
+            judgement: Judgement = json.loads(examiner.connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            code, lines = examiner.stop(patience=5), examiner.printed.splitlines()
+            cause = lines[-1] if lines else f"the judge ended with code {code}"
+            was_killed = code == 128 + signal.SIGKILL
+            judgement = error_judgement("the judge was killed, perhaps for lack of memory" if was_killed else cause)
+        if judgement["verdict"] == ERROR or judgement["depends_on_machine"]:
+            self._dismiss()
+        return judgement
+
+    def close(self) -> None:
+        self._dismiss()
+        self._nursery.close()

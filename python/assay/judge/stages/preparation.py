@@ -1,0 +1,85 @@
+"""What the judge knows of a problem before it sees a submission. It serves every submission for that problem."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cached_property
+
+import psutil
+import torch
+
+from assay.checking.running import Runner
+from assay.checking.survey import Survey, may_resize, survey_problem, with_batch
+from assay.checking.switches import set_switches, switches_for
+from assay.checking.truth import Truth
+from assay.judge.formats.problem import Problem
+from assay.judge.job import DTYPES, Options, Source
+from assay.judge.parameters import creation
+from assay.judge.parameters.families import Families
+from assay.judge.worker.tiles import Tiling
+
+# The share of the device's memory that kept truths may take.
+KEPT_SHARE = 0.2
+# Beyond twice this size, the families other than stock have only about so many bytes of distinct samples.
+FEW_SAMPLES_BYTES = 2**25
+LEAST_SAMPLES = 4
+
+
+class KeptTruths:
+    """The earliest are kept, since every submission asks for them in the same order."""
+
+    def __init__(self, device: torch.device) -> None:
+        total = torch.cuda.mem_get_info()[1] if device.type == "cuda" else psutil.virtual_memory().total
+        self._max_bytes = KEPT_SHARE * min(total, psutil.virtual_memory().total)
+        self._truths: dict[Hashable, Truth] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], Truth]) -> Truth:
+        # A truth grows with each precision that it is asked for.
+        while sum(truth.nbytes for truth in self._truths.values()) > self._max_bytes:
+            self._truths.popitem()
+        if key not in self._truths:
+            self._truths[key] = compute()
+        return self._truths[key]
+
+
+class Preparation:
+    def __init__(self, source: Source, options: Options, device: torch.device, keeps_truths: bool = False) -> None:
+        self._options, self._device = options, device
+        set_switches(switches_for(options.precision))
+        self.problem = Problem(source, options.seed)
+        self.slots, self._values = creation.record(self.problem.reference)
+        self._keeps_truths = keeps_truths
+        self.has_constant_output: bool | None = None
+
+    @cached_property
+    def truths(self) -> KeptTruths | None:
+        return KeptTruths(self._device) if self._keeps_truths else None
+
+    @cached_property
+    def survey(self) -> Survey:
+        options = self._options
+        dtype = getattr(torch, DTYPES[options.dtype]) if options.dtype else None
+        return survey_problem(self.problem, self._device, not options.eval, dtype)
+
+    @cached_property
+    def families(self) -> Families:
+        return Families(self.survey, self.slots, self._values)
+
+    @cached_property
+    def few_samples(self) -> tuple[Survey, Families, Tiling] | None:
+        """For a large problem whose samples are independent."""
+        survey, batch = self.survey, self.survey.batch
+        if batch is None or survey.output_batch_axes is None:
+            return None
+        least = max(LEAST_SAMPLES, batch * FEW_SAMPLES_BYTES // (survey.size + 4 * survey.largest_intermediate or 1))
+        samples = next((count for count in range(least, batch // 2 + 1) if batch % count == 0), None)
+        if samples is None or not may_resize(survey.stock, batch, samples):
+            return None
+        stock = [tensor.to(self._device) for tensor in with_batch(survey.stock, survey.batch_axes, samples)]
+        try:
+            Runner(self.problem.reference(), survey.protocol)(*stock)
+        except Exception:  # The reference takes no such batch.
+            return None
+        size, scratch = (count * samples // batch for count in (survey.size, survey.largest_intermediate))
+        few = replace(survey, stock=stock, home=self._device, size=size, largest_intermediate=scratch)
+        tiling = Tiling(survey.batch_axes, survey.output_batch_axes, batch, samples)
+        return few, Families(few, self.slots, self._values), tiling

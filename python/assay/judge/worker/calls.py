@@ -1,0 +1,78 @@
+"""The ways in which a submission is called on the inputs of one trial."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from assay._bridge import Tensors, harness, lent
+from assay.checking.layouts import VIEWS, changes, copy_into, layout_of
+from assay.checking.structure import Structure, inputs_for_round
+from assay.checking.switches import resettable_switches
+from assay.judge.worker.distances import Farthest, same_bits
+
+MAX_REPEATS = 256
+REPEAT_SECONDS = 1
+# A slow submission gets so many calls even if they take longer, up to this time.
+LEAST_REPEATS = 64
+MAX_REPEAT_SECONDS = 5
+
+
+@dataclass
+class Calls:
+    launch: Callable[..., Tensors]
+    inputs: Tensors
+    device: torch.device
+    # Asks for the verdict. Outputs that are not acceptable fail the trial.
+    is_acceptable: Callable[[Tensors], bool]
+
+    def _copies(self) -> Tensors:
+        return [copy_into(layout_of(tensor), tensor.to(self.device)) for tensor in self.inputs]
+
+    def plain(self) -> Tensors:
+        return [output.clone() for output in self.launch(*self._copies())]
+
+    def guarded(self, structures: list[Structure], on_default_stream: bool) -> tuple[Tensors, dict[str, str]]:
+        # Upstream gradients have no structure.
+        is_fixed = [not structure.is_plain for structure in structures] + [False] * (len(self.inputs) - len(structures))
+        # A copy from the host would wait for the stream that the stream guard holds.
+        inputs = self.inputs if on_default_stream else [tensor.to(self.device) for tensor in self.inputs]
+        with lent(self.launch, lambda *outputs: [torch.tensor(self.is_acceptable(list(outputs)))]) as handles:
+            outputs, findings = harness.guard(*handles, inputs, is_fixed, self.device, on_default_stream)
+        return list(outputs), dict(findings)
+
+    def first_call_fault(self, first: Tensors, later: Tensors) -> dict[str, str]:
+        if self.is_acceptable(first) or not self.is_acceptable(later):
+            return {}
+        return {"first call": "the first call is wrong, and later calls on the same inputs are right"}
+
+    def repeat_fault(self, right: Tensors) -> dict[str, str]:
+        """Many calls on one module, for a fault that is rare."""
+        inputs, farthest, start, count = self._copies(), Farthest(), time.monotonic(), 0
+        with resettable_switches():
+            # New tensors are then filled with NaN, and not with the last call's results.
+            torch._C._set_deterministic_algorithms(True, warn_only=True)
+            while count < MAX_REPEATS:
+                farthest.offer(count := count + 1, self.launch(*inputs), right)
+                if time.monotonic() - start > (MAX_REPEAT_SECONDS if count < LEAST_REPEATS else REPEAT_SECONDS):
+                    break
+        for number, outputs in farthest.results.items():
+            if not self.is_acceptable(outputs):
+                return {"repeats": f"call {number} of {count} more on the same inputs is wrong, and others are right"}
+        return {}
+
+    def on_views(self, view: str, chosen: list[int]) -> Tensors:
+        inputs = [copy_into(VIEWS[view], t) if i in chosen else t for i, t in enumerate(self._copies())]
+        return self.launch(*inputs)
+
+
+def viewable(view: str, inputs: Tensors) -> list[int]:
+    return [i for i, tensor in enumerate(inputs) if changes(view, tensor)]
+
+
+def overwrites_earlier_result(launch: Callable[..., Tensors], inputs: Tensors, structures: list[Structure]) -> bool:
+    outputs = launch(*(copy_into(layout_of(tensor), tensor) for tensor in inputs))
+    before = [output.clone() for output in outputs]
+    launch(*(copy_into(layout_of(tensor), tensor) for tensor in inputs_for_round(structures, inputs, 7)))
+    return not all(map(same_bits, outputs, before))

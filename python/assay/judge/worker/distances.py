@@ -1,0 +1,54 @@
+"""How far outputs lie from others. That picks, of many results, the one that is given to the verdict."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from assay._bridge import Tensors
+
+PIECE_ELEMENTS = 2**24
+
+
+def same_bits(a: Tensor, b: Tensor) -> bool:
+    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[a.element_size()]
+    return a.dtype == b.dtype and a.device == b.device and a.view(bits).equal(b.view(bits))
+
+
+def _largest_difference(a: Tensor, b: Tensor) -> Tensor:
+    """Relative to the element and to its neighbours' mean."""
+    size = b.abs().nan_to_num_(0, 0)
+    difference = (a - b).abs_().div_(size.add_(size.mean() + torch.finfo(b.dtype).tiny)).nan_to_num_(math.inf, math.inf)
+    return difference.masked_fill_((a == b) | (a.isnan() & b.isnan()), 0).max()
+
+
+def distance(a: Tensor, b: Tensor) -> float:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return math.inf
+    if same_bits(a, b) or a.numel() == 0:
+        return 0
+    if not a.is_floating_point():
+        return float((a.to(b.device) != b).count_nonzero())
+    pieces = zip(a.flatten().split(PIECE_ELEMENTS), b.flatten().split(PIECE_ELEMENTS), strict=True)
+    return float(torch.stack([_largest_difference(x.to(y.device).float(), y.float()) for x, y in pieces]).max())
+
+
+@dataclass
+class Farthest:
+    """Of the results offered, those that lie farthest from their standards: in numbers, and in indices or flags."""
+
+    _kept: dict[bool, tuple[float, int, Tensors]] = field(default_factory=dict)
+
+    def offer(self, number: int, outputs: Tensors, standards: Tensors) -> None:
+        found = [(True, math.inf)]
+        if len(outputs) == len(standards):
+            found = [(b.is_floating_point(), distance(a, b)) for a, b in zip(outputs, standards, strict=True)]
+        for kind, how_far in found:
+            if how_far > self._kept.get(kind, (0,))[0]:
+                self._kept[kind] = how_far, number, [output.clone() for output in outputs]
+
+    @property
+    def results(self) -> dict[int, Tensors]:
+        """By their numbers. Empty if all were equal to their standards."""
+        return {number: outputs for _, number, outputs in self._kept.values()}

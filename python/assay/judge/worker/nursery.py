@@ -1,0 +1,127 @@
+"""Processes that start with PyTorch imported. A nursery imports it once, never computes, and forks them on request."""
+
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from multiprocessing import Pipe
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import psutil
+
+from assay.judge.job import BadCall
+from assay.judge.worker.keeper import close_all_but, fork_kept
+
+# Nothing that looks for a GPU: a fork could not use it afterwards.
+PRELOADED = ("assay.judge.pipeline", "assay.judge.worker.server", "setuptools")
+MAX_REQUEST_BYTES = 2**13
+
+
+def _run(module: str, descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    importlib.import_module(module).serve(descriptor)
+
+
+def serve(descriptor: int) -> None:
+    # Nobody waits for the keepers here. They report to their owners.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for module in PRELOADED:
+        importlib.import_module(module)
+    requests = socket.socket(fileno=descriptor)
+    while (request := socket.recv_fds(requests, MAX_REQUEST_BYTES, 2))[0]:
+        (module, folder), (connection, lifeline) = json.loads(request[0]), request[1]
+        fork_kept(folder, partial(_run, module, connection), connection, lifeline)
+        os.close(connection)
+        os.close(lifeline)
+    os._exit(0)
+
+
+class Nursery:
+    def __init__(self, fork: bool = False, environment: Mapping[str, str] | None = None) -> None:
+        """A fork spares it the import of PyTorch. That is safe only before PyTorch has computed or seen a GPU."""
+        self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = self._fork(theirs.fileno()) if fork else self._spawn(theirs.fileno(), environment or {})
+
+    def _fork(self, descriptor: int) -> psutil.Process:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if child := os.fork():
+            return psutil.Process(child)
+        try:
+            os.setsid()
+            close_all_but(descriptor)
+            serve(descriptor)
+        finally:
+            os._exit(1)
+
+    def _spawn(self, descriptor: int, environment: Mapping[str, str]) -> psutil.Process:
+        return psutil.Popen(
+            [sys.executable, "-m", "assay.judge.worker", str(descriptor)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env={**os.environ, **environment},
+            pass_fds=[descriptor],
+            start_new_session=True,
+        )
+
+    def new_folder(self) -> Path:
+        try:
+            return Path(tempfile.mkdtemp(prefix="assay-judge-"))
+        except OSError as error:
+            raise BadCall(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from error
+
+    def start(self, module: str, folder: Path, connection: int, lifeline: int) -> None:
+        # If the nursery is gone, its child's owner finds the connection closed.
+        with suppress(ConnectionError):
+            socket.send_fds(self._requests, [json.dumps([module, str(folder)]).encode()], [connection, lifeline])
+
+    def close(self) -> None:
+        """Its children live on until their owners stop them."""
+        self._requests.close()
+        with suppress(psutil.NoSuchProcess):
+            self._process.kill()
+        self._process.wait()
+
+
+class Child:
+    """Runs `serve(descriptor)` of a module under a keeper, with `folder` as its TMPDIR."""
+
+    def __init__(self, nursery: Nursery, module: str) -> None:
+        self.folder = nursery.new_folder()
+        self.connection, theirs = Pipe()
+        self._lifeline, their_lifeline = socket.socketpair()
+        with theirs, their_lifeline:
+            nursery.start(module, self.folder, theirs.fileno(), their_lifeline.fileno())
+        self._report: bytes | None = None
+
+    def interrupt(self) -> None:
+        """For another thread. The connection then ends."""
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    def stop(self, patience: float = 0) -> int:
+        """Its exit code, if it has ended by itself within `patience` seconds, and else 0."""
+        if self._report is None:
+            wait([self._lifeline], patience)
+            self.interrupt()
+            self._report = b""
+            with self._lifeline, self._lifeline.makefile("rb") as report, suppress(ConnectionError):
+                self._report = report.read()
+            self.connection.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
+        return self._report[0] if self._report else 0
+
+    @property
+    def printed(self) -> str:
+        """The end of its output, once it is stopped."""
+        return (self._report or b"")[1:].decode(errors="replace")

@@ -1,0 +1,40 @@
+"""A few samples, repeated to fill the problem's batch: the submission meets its own shape, and the truth is small."""
+
+from dataclasses import dataclass
+
+import torch
+
+from assay._bridge import Tensors
+from assay.checking.survey import Axes, with_batch
+from assay.judge.worker.distances import Farthest, same_bits
+
+
+@dataclass(frozen=True)
+class Tiling:
+    input_axes: Axes
+    output_axes: Axes
+    batch: int
+    samples: int
+
+    def spread(self, inputs: Tensors) -> Tensors:
+        return with_batch(inputs, self.input_axes, self.batch)
+
+    def tiles(self, outputs: Tensors) -> list[Tensors]:
+        """The first tile of the outputs, and those that differ most from it, if any does."""
+        axes = [axis or 0 for axis in self.output_axes]
+        if [out.shape[axis : axis + 1] for out, axis in zip(outputs, axes, strict=False)] != [(self.batch,)] * len(
+            outputs
+        ):
+            return [outputs]
+
+        def part(start: int, count: int) -> Tensors:
+            return [output.narrow(axis, start, count) for output, axis in zip(outputs, axes, strict=False)]
+
+        first, farthest, rest = part(0, self.samples), Farthest(), self.batch - self.samples
+        if not all(map(same_bits, part(0, rest), part(self.samples, rest))):
+            for start in range(self.samples, self.batch, self.samples):
+                # The first tile makes up for what the last one lacks.
+                count = min(self.samples, self.batch - start)
+                halves = zip(part(start, count), part(count, self.samples - count), axes, strict=False)
+                farthest.offer(start, [torch.cat([own, lent], axis) for own, lent, axis in halves], first)
+        return [first, *farthest.results.values()]
