@@ -79,7 +79,10 @@ void shake_arguments(Shaker& shaker, Kind kind, const Arguments& arguments, doub
   }
   // A kernel may round the mean, or the difference from the maximum. The argument is a copy by now.
   if (centres_its_input(kind, arguments) && arguments.values[0].toTensor().numel() > 0) {
-    shaker.round_step(arguments.values[0].toTensor(), step_format);
+    // The upstream gradient of a sum is one value throughout.
+    const bool is_gradient = kind == Kind::kGradientSum || kind == Kind::kSoftmaxGradient;
+    const at::Tensor& centred = arguments.values[0].toTensor();
+    is_gradient ? shaker.dither_step(centred, step_format) : shaker.round_step(centred, step_format);
   }
 }
 
@@ -236,6 +239,16 @@ void Shaker::round_step(const at::Tensor& tensor, Precision format) {
   if (shaking_.for_boundaries || stores_halves(format)) {
     const double gain = shaking_.gain * (shaking_.for_boundaries ? 1 : kStepShare);
     apply(tensor, {.format = format, .scale = rounding_scale_, .gain = gain, .any_range = true});
+  }
+}
+
+void Shaker::dither_step(const at::Tensor& tensor, Precision format) {
+  // A relative rounding error is largest just above a power of two. This is its mean share of that.
+  constexpr double kMeanOverBinade = 0.73;
+  if (shaking_.for_boundaries || !stores_halves(format)) {
+    round_step(tensor, format);
+  } else {
+    shake(tensor, kMeanOverBinade * rounding_unit(format), 0);
   }
 }
 

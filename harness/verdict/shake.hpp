@@ -56,6 +56,9 @@ class Shaker {
   /// Rounds the float64 result of one such step in place, without a limit on its range.
   void round_step(const at::Tensor& tensor, Precision format);
 
+  /// One whole rounding for the steps inside a fused operator. Equal values move apart, as their products would.
+  void dither_step(const at::Tensor& tensor, Precision format);
+
   [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] const Shaking& shaking() const { return shaking_; }
 
