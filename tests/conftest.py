@@ -43,6 +43,13 @@ def refusal(*arguments, program="assay", **options):
     return lines[0]
 
 
+def closed_pipe():
+    """The writing end of a pipe that nobody reads any more."""
+    reading, writing = os.pipe()
+    os.close(reading)
+    return open(writing, "wb")
+
+
 @pytest.fixture(scope="session")
 def gpu():
     probe = run("assay", "bench", "--device", "cuda", "--benchmark_list_tests=true", code=None)

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from assay._bridge import Tensors, harness, lend
+from assay._command import run_command
 from assay.timing import bench
 
 __all__ = ["BASELINES", "bench", "main"]
@@ -122,7 +123,7 @@ BASELINES: list[tuple[str, str, Callable[[Params], Function]]] = [
 ]
 
 
-def main() -> int:
+def _run() -> int:
     # As an exception, an interrupt would only count as one baseline's failure.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     for operator, name, make in BASELINES:
@@ -130,6 +131,10 @@ def main() -> int:
     # Every case compiles the same few functions anew.
     with torch._dynamo.config.patch(recompile_limit=1000, accumulated_recompile_limit=10000):
         return int(harness.bench(sys.argv[1:]))
+
+
+def main() -> int:
+    return run_command("assay", _run)
 
 
 # `from assay import bench` and `import assay.bench as name` give the function, so it carries this module's names.

@@ -156,6 +156,22 @@ def test_a_missing_or_wrong_case_fails_and_a_new_one_does_not(against_sample, tm
     assert "Speed gate: failed" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("options", [(), ("--operator", "max_pool3d")])
+def test_the_gate_does_not_pass_without_a_row_to_compare(tmp_path, options):
+    baselines = sample()
+    baselines["benchmarks"] = [found for found in baselines["benchmarks"] if "/assay/" not in found["name"]]
+    old = saved(baselines, tmp_path / "old.json")
+    for new in (old, VERSION_1):
+        assert "nothing to compare" in refusal("--against", old, new, *options, program="assay-report")
+
+
+def test_a_baseline_that_never_ran_is_no_failed_kernel(tmp_path):
+    results = sample()
+    entry(results, f"{POOL}/channels_last").update(error_occurred=True, error_message="cannot run")
+    path = saved(results, tmp_path / "both.json")
+    assert list(verdicts(path, path).values()) == ["same"] * 3
+
+
 def test_a_case_with_other_parameters_is_not_the_old_one(tmp_path):
     for kernel in (2, 3):
         assay(

@@ -113,7 +113,8 @@ def test_other_hardware_is_refused(record):
 
 def test_mistakes_are_named(record, tmp_path):
     assert "max_pool3d is in both" in refused(record, pooling(), VERSION_1)
-    assert "hold no operator 'lstm'" in refused(record, pooling(), "--operator", "lstm")
+    lacking = refused(record, pooling(), "--operator", "conv_transpose3d")
+    assert lacking.endswith(f"in {tmp_path}/new.json hold no operator 'conv_transpose3d', only max_pool3d")
     assert "not the results of `assay bench`" in refused(record, [])
     assert "No such file" in refusal("--update", tmp_path / "absent.json", VERSION_1, program="assay-report")
     record.write_text("{")

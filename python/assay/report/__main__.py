@@ -2,11 +2,14 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from assay._command import run_command
 from assay._files import write_atomically
 from assay.report import gate, render, sources
-from assay.report.results import BadResults, Run, merge, read_runs, results_files
+from assay.report.results import BadResults, Run, merge, read_runs, require_operators, results_files
 from assay.report.update import update
 
 
@@ -46,22 +49,34 @@ def _parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def _read(paths: list[Path], operators: list[str]) -> list[Run]:
-    runs = [run for path in paths for run in read_runs(path)]
+def _read(paths: list[Path]) -> list[Run]:
+    return [run for path in paths for run in read_runs(path)]
+
+
+def _merged(runs: list[Run], operators: list[str]) -> list[Run]:
     return merge([run.only(operators) for run in runs] if operators else runs)
 
 
 def _read_results(arguments: argparse.Namespace) -> list[Run]:
-    runs = _read(arguments.results, arguments.operator)
-    for operator in arguments.operator:
-        if not any(operator in run.operators for run in runs):
-            raise BadResults(f"the results hold no operator {operator!r}")
-    return runs
+    runs = _read(arguments.results)
+    held = dict.fromkeys(operator for run in runs for operator in run.operators)
+    require_operators(arguments.operator, held, arguments.results)
+    return _merged(runs, arguments.operator)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadResults(f"cannot write to {path}: {error.strerror}") from error
 
 
 def _update(arguments: argparse.Namespace) -> int:
     files = [file for path in arguments.results for file in results_files(path)]
-    print("\n".join(update(arguments.update, files, arguments.operator, drop_missing=arguments.drop_missing)))
+    with _writing(arguments.update):
+        lines = update(arguments.update, files, arguments.operator, drop_missing=arguments.drop_missing)
+    print("\n".join(lines))
     return 0
 
 
@@ -73,38 +88,50 @@ def _outdated(arguments: argparse.Namespace) -> int:
     return int(any(state != sources.CURRENT for _, state in states))
 
 
+def _gate(arguments: argparse.Namespace, runs: list[Run], threshold: float) -> list[gate.Change]:
+    if not (olds := _merged(_read([arguments.against]), arguments.operator)):
+        raise BadResults(f"{arguments.against}: holds no times of {', '.join(arguments.operator)}")
+    new_files = ", ".join(map(str, arguments.results))
+    for side, files, builds in (("old", arguments.against, olds), ("new", new_files, runs)):
+        if len(builds) > 1:
+            mixed = ", ".join(builds[1].operators)
+            raise BadResults(
+                f"{files}: --against needs {side} results from one build on one machine; not so for {mixed}"
+            )
+    try:
+        return gate.compare(olds[0], runs[0], threshold)
+    except BadResults as error:
+        raise BadResults(f"{new_files} against {arguments.against}: {error}") from error
+
+
 def _report(arguments: argparse.Namespace) -> int:
     runs = _read_results(arguments)
     threshold = arguments.threshold or gate.DEFAULT_THRESHOLD
-    changes = None
-    if arguments.against:
-        if not (olds := _read([arguments.against], arguments.operator)):
-            raise BadResults(f"{arguments.against}: holds no times of {', '.join(arguments.operator)}")
-        for side, builds in (("old", olds), ("new", runs)):
-            if len(builds) > 1:
-                mixed = ", ".join(builds[1].operators)
-                raise BadResults(f"--against needs {side} results from one build on one machine; not so for {mixed}")
-        changes = gate.compare(olds[0], runs[0], threshold)
+    changes = _gate(arguments, runs, threshold) if arguments.against else None
     summary = render.summary(runs, changes, threshold)
+    # The files come first, so that a closed pipe does not cost them.
+    if arguments.output:
+        page = render.page(runs, changes, threshold)
+        with _writing(arguments.output):
+            write_atomically(arguments.output / "report.html", page)
+            write_atomically(arguments.output / "summary.md", summary)
     print(summary, end="", flush=True)
     if arguments.output:
-        write_atomically(arguments.output / "report.html", render.page(runs, changes, threshold))
-        write_atomically(arguments.output / "summary.md", summary)
         print(f"\nThe page is {(arguments.output / 'report.html').resolve()}", file=sys.stderr)
     return int(any(change.fails for change in changes or []))
 
 
-def main() -> int:
+def _run() -> int:
     arguments = _parse_arguments()
     try:
         return (_update if arguments.update else _outdated if arguments.outdated else _report)(arguments)
     except BadResults as error:
         print(f"assay-report: {error}", file=sys.stderr)
-    except OSError as error:
-        print(
-            f"assay-report: cannot write to {arguments.update or arguments.output}: {error.strerror}", file=sys.stderr
-        )
-    return 2
+        return 2
+
+
+def main() -> int:
+    return run_command("assay-report", _run)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,15 @@ def _judge(implementation: str, old: Contest, new: Contest, threshold: float, sa
     return Change(f"{new.name}/{implementation}", verdict, before, after, doubt, remark)
 
 
+def _baselines(operator: str, *runs: Run) -> set[str]:
+    """Results of release 0.1.0 label no failed row, so any other row of the same name must tell."""
+    contests = [contest for run in runs for contest in run.operators.get(operator, [])]
+    timed = {name for contest in contests for name, times in contest.repetitions.items() if times[0].is_baseline}
+    return timed.union(*(contest.failed_baselines for contest in contests))
+
+
 def compare(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> list[Change]:
+    """Raises BadResults if the runs cannot be compared, or if the gate would pass without a single comparison."""
     if (old.on_gpu, old.hardware) != (new.on_gpu, new.hardware):
         raise BadResults(f"times on {old.hardware!r} cannot be compared with times on {new.hardware!r}")
     changes = []
@@ -99,7 +107,7 @@ def compare(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> list[Ch
             else:
                 changes.append(_judge(timing.implementation, before, after, threshold, same_torch))
     for name, after in new.contests.items():
-        known = {timing.implementation: timing for timing in old.contests.get(name, Contest("", "", "")).timings}
+        known = {timing.implementation for timing in old.contests.get(name, Contest("", "", "")).timings}
         changes += [
             Change(f"{name}/{timing.implementation}", "new", None, timing.milliseconds)
             for timing in after.candidates
@@ -108,6 +116,8 @@ def compare(old: Run, new: Run, threshold: float = DEFAULT_THRESHOLD) -> list[Ch
         changes += [
             Change(f"{name}/{implementation}", "failed", remark=message.partition("\n")[0])
             for implementation, message in after.failures.items()
-            if implementation not in known or not known[implementation].is_baseline
+            if implementation not in _baselines(after.operator, old, new)
         ]
+    if all(change.verdict == "new" for change in changes):
+        raise BadResults("there is nothing to compare, since the old results hold no time of a kernel")
     return changes

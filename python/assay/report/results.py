@@ -13,6 +13,7 @@ MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 # A power cap bites for a moment in any long run of tensor-core work.
 THROTTLED_SHARE = 0.1
 REQUIRED_COUNTERS = ("q1_ms", "q3_ms", "gb_per_s", "tflop_per_s", "workspace_bytes", "error", "error_allowed")
+BASELINE_LABEL = "libtorch"
 
 Value = TypeVar("Value")
 
@@ -33,7 +34,7 @@ class Timing:
 
     @property
     def is_baseline(self) -> bool:
-        return self.label.startswith("libtorch")
+        return self.label.startswith(BASELINE_LABEL)
 
     @property
     def work_bytes(self) -> float:
@@ -52,6 +53,8 @@ class Contest:
     # Empty if the file does not record them.
     parameters: str = ""
     input_shape: str = ""
+    # Those among the failures whose rows say that they are baselines.
+    failed_baselines: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -197,6 +200,8 @@ def _parse(context: dict[str, Any], entries: list[dict[str, Any]]) -> Run:
         contest = run.contests.setdefault(fresh.name, fresh)
         if entry.get("error_occurred"):
             contest.failures[parts[2]] = str(entry.get("error_message", "failed"))
+            if str(entry.get("label")).startswith(BASELINE_LABEL):
+                contest.failed_baselines |= {parts[2]}
         else:
             contest.repetitions.setdefault(parts[2], []).append(_timing(parts[2], entry))
     return run
@@ -208,7 +213,11 @@ def read_document(path: Path) -> tuple[dict[str, Any], Run]:
         document = json.loads(path.read_bytes())
     except OSError as error:
         raise BadResults(f"{path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise BadResults(f"{path}: nested too deeply to be results") from error
+    except MemoryError as error:
+        raise BadResults(f"{path}: out of memory while reading it") from error
+    except ValueError as error:
         raise BadResults(f"{path}: damaged, or not JSON ({error})") from error
     context = document.get("context") if isinstance(document, dict) else None
     if not isinstance(context, dict) or "assay_results_version" not in context:
@@ -221,7 +230,7 @@ def read_document(path: Path) -> tuple[dict[str, Any], Run]:
         run = _parse(context, document["benchmarks"])
     except KeyError as error:
         raise BadResults(f"{path}: damaged: {error} is missing or unknown") from error
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise BadResults(f"{path}: damaged: {error}") from error
     if not run.contests:
         raise BadResults(f"{path}: holds no single runs; --benchmark_report_aggregates_only leaves them out")
@@ -236,13 +245,21 @@ def results_files(path: Path) -> list[Path]:
     """A file, or every JSON file in a folder."""
     if not path.is_dir():
         return [path]
-    if not (files := sorted(path.glob("*.json"))):
+    # macOS keeps a file's attributes in one named "._<file>".
+    if not (files := sorted(file for file in path.glob("*.[jJ][sS][oO][nN]") if not file.name.startswith("._"))):
         raise BadResults(f"{path}: a folder without a readable .json file")
     return files
 
 
 def read_runs(path: Path) -> list[Run]:
     return [read_run(file) for file in results_files(path)]
+
+
+def require_operators(wanted: Collection[str], held: Collection[str], paths: Collection[Path]) -> None:
+    for operator in wanted:
+        if operator not in held:
+            files = ", ".join(map(str, paths))
+            raise BadResults(f"the results in {files} hold no operator {operator!r}, only {', '.join(held)}")
 
 
 def _join(known: Contest, later: Contest) -> Contest:
@@ -255,13 +272,15 @@ def _join(known: Contest, later: Contest) -> Contest:
             name: runs + [run for run in later.repetitions[name] if run not in runs]
             for name, runs in known.repetitions.items()
         }
-    return replace(kept, repetitions=repetitions, failures=known.failures | later.failures)
+    failures, baselines = known.failures | later.failures, known.failed_baselines | later.failed_baselines
+    return replace(kept, repetitions=repetitions, failures=failures, failed_baselines=baselines)
 
 
 def _build(run: Run, operator: str) -> tuple[str | None, ...]:
     """Times of an operator are reruns of each other where this is equal."""
     context = run.context_of(operator)
-    sources = run.sources_of(operator)
+    # An outside project may add kernels to a built-in operator, whose sources leave those out.
+    sources = None if "assay_commit" in context else run.sources_of(operator)
     code = (sources,) if sources else (context.get("commit"), context.get("kernels_hash"))
     return (run.hardware, context.get("driver_version"), context.get("torch_version"), *code)
 

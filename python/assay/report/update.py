@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from assay._files import write_atomically
-from assay.report.results import BadResults, Run, operator_context, read_document, split_contexts
+from assay.report.results import BadResults, Run, operator_context, read_document, require_operators, split_contexts
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,18 @@ def _join(parts: dict[str, _Part]) -> dict[str, Any]:
 
 def _read_new(files: list[Path], operators: Collection[str], record: Run) -> dict[str, _Part]:
     parts: dict[str, _Part] = {}
+    held: dict[str, None] = {}
     for path in files:
         document, run = read_document(path)
         if (run.on_gpu, run.hardware) != (record.on_gpu, record.hardware):
             raise BadResults(f"{path}: times on {run.hardware!r} cannot join times on {record.hardware!r}")
+        held |= dict.fromkeys(run.operators)
         for operator, part in _split(path, document, run).items():
             if operator in run.operators and (not operators or operator in operators):
                 if operator in parts:
                     raise BadResults(f"{operator} is in both {parts[operator].path} and {path}: give one run of it")
                 parts[operator] = part
-    for operator in operators:
-        if operator not in parts:
-            raise BadResults(f"the results hold no operator {operator!r}")
+    require_operators(operators, held, files)
     return parts
 
 

@@ -17,7 +17,7 @@ def _label(benchmark: "Benchmark", timing: Timing) -> str:
     if timing is not benchmark.kernel:
         # The report knows a baseline by this word.
         return "libtorch" + " (outside the tolerance)" * timing.is_outside_tolerance
-    # The gate would take a failed row without an earlier time for a broken kernel, so these get no rows.
+    # The gate of release 0.1.0 takes any failed row without an earlier time for a broken kernel, so these get no rows.
     failures = [f"{name} cannot run: {cause}" for name, cause in benchmark.failures.items()]
     return "; ".join(["python" if timing.accuracy else "python (not verified)", *failures])
 
