@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from assay.report import plots
+from assay.report import plots, wording
 from assay.report.render import render
 from assay.report.results import read_run
 
@@ -33,9 +33,10 @@ def main() -> int:
     legend = render("legend.md")
     table = [render("table.md", contests=run.headlines), legend, render("facts.md", run=run, shown=run.headlines)]
     sections = [render("operator.md", run=run, operator=operator) for operator in run.operators]
+    top = [wording.markdown(wording.losses(run)) + "\n", legend, render("facts.md", run=run, shown=[])]
     contents = {
         ROOT / "README.md": TABLE.sub(lambda _: "\n".join(table), (ROOT / "README.md").read_text()),
-        ROOT / "docs/speed.md": INTRODUCTION + "\n".join([legend, render("facts.md", run=run, shown=[]), *sections]),
+        ROOT / "docs/speed.md": INTRODUCTION + "\n".join([*top, *sections]),
         ROOT / "docs/speedups.svg": plots.speedups(run) or "",
     }
     stale = []

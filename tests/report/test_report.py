@@ -7,8 +7,11 @@ import pytest
 from conftest import ROOT, assay, refusal, run, variants
 from samples import CONV, POOL, VERSION_1, entry, measured, renamed, reruns, sample, saved, scaled, table_row
 
+from assay.report import plots
+from assay.report.ceilings import compute_ceiling
 from assay.report.render import render
 from assay.report.results import read_run
+from assay.report.wording import TIMES
 
 QUICK = ("--device", "cpu", "--benchmark_min_time=5x")
 
@@ -110,7 +113,35 @@ def test_a_row_gives_its_shape_and_both_errors(tmp_path):
     cells = dict(zip(table_row(summary, "Case"), table_row(summary, CONV), strict=True))
     assert cells["Input shape and parameters"] == "8x48x64, kernel=3"
     assert (cells["Largest error"], cells["Error allowed"]) == ("5.0e-04", "1.2e-02")
-    assert table_row(summary, POOL)[1] == "2x32x32, shape=2,32 kernel=2"
+    assert table_row(summary, POOL)[1] == "2x32x32, kernel=2"
+    results["context"]["case:max_pool3d/headline"] = "shape=2,16 kernel=2"
+    assert table_row(report(saved(results, tmp_path / "shapes.json")), POOL)[1].endswith("32, shape=2,16 kernel=2")
+
+
+def test_the_top_counts_the_losses_and_names_the_worst(tmp_path):
+    results = sample()
+    assert report(VERSION_1).splitlines()[2].startswith("0 of 3 cases lose to a baseline. The closest is ")
+    entry(results, f"{POOL}/assay")["speedup_best"] = 0.9
+    entry(results, f"{CONV}/assay")["speedup_best"] = 0.5
+    top = report(saved(results, tmp_path / "slow.json"), "-o", tmp_path).splitlines()[2].replace("\\", "")
+    best = read_run(VERSION_1).contests[CONV].best_baseline.implementation
+    assert top == f"2 of 3 cases lose to a baseline. The worst is {CONV}, at 0.500{TIMES} the speed of {best}."
+    page = (tmp_path / "report.html").read_text()
+    assert page.index(top) < page.index("<table")
+    # In the overview, and in the operator's own table.
+    assert page.count(f"<small>{best}</small>") >= 2
+
+
+def test_plots_name_each_case_and_no_mark_lies_above_its_ceiling():
+    recorded = read_run(ROOT / "bench/results/h100.json")
+    contests = recorded.operators["conv_transpose3d"]
+    roofline = plots.roofline(contests, recorded.ceilings)
+    for svg in (roofline, plots.time_against_size(contests)):
+        assert {contest.case for contest in contests} <= set(re.findall(r">([^<>]+)</text>", svg))
+    assert re.findall(r">([^<>]*ceiling[^<>]*)<", roofline) == ["fp32 ceiling (3xTF32)", "tf32 ceiling"]
+    for contest in recorded.contests.values():
+        _, ceiling = compute_ceiling(contest.precision, recorded.ceilings)
+        assert all(timing.counters["tflop_per_s"] < ceiling for timing in contest.candidates), contest.name
 
 
 def test_notes_are_about_the_rows_shown(tmp_path):

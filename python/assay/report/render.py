@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from assay.report import wording
+from assay.report.ceilings import all_ceilings
 from assay.report.gate import Change
 from assay.report.results import Run
 
@@ -34,6 +35,7 @@ def render(template: str, **values: Any) -> str:
         "figure",
         "interval",
         "largest_error",
+        "losses",
         "notes",
         "origin",
         "percent_change",
@@ -44,6 +46,7 @@ def render(template: str, **values: Any) -> str:
         "warnings",
     ):
         environment.filters[name] = getattr(wording, name)
+    environment.filters["all_ceilings"] = all_ceilings
     environment.filters["data_url"] = _data_url
     return environment.get_template(template).render(**values)
 

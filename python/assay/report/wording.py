@@ -15,6 +15,7 @@ _FACTS = {
     "cudnn_version": "cuDNN",
     "torch_version": "PyTorch",
     "assay_version": "Assay",
+    "assay_commit": "Assay's commit",
     "commit": "Commit",
     "date": "Date",
 }
@@ -74,10 +75,43 @@ def allowed_error(timing: Timing) -> str:
     return "0" if timing.counters["error_allowed"] == 0 else f"{timing.counters['error_allowed']:.1e}"
 
 
+def _repeats_shape(parameter: str, input_shape: str) -> bool:
+    """Whether it is a `shape` whose sizes are all the input's, in their order: 2,32,64 is so for 2,32,32,64."""
+    name, _, sizes = parameter.partition("=")
+    remaining = iter(input_shape.split(","))
+    return name == "shape" and all(size in remaining for size in sizes.split(","))
+
+
 def problem(contest: Contest) -> str:
     """The first input's shape, and the parameters that say more than that."""
-    others = " ".join(word for word in contest.parameters.split() if word != f"shape={contest.input_shape}")
+    others = " ".join(word for word in contest.parameters.split() if not _repeats_shape(word, contest.input_shape))
     return ", ".join(filter(None, (contest.input_shape.replace(",", TIMES), others)))
+
+
+def row_name(contest: Contest, timing: Timing) -> str:
+    return contest.name if timing.implementation == "assay" else f"{contest.name}/{timing.implementation}"
+
+
+def losses(run: Run) -> str:
+    """How many cases are slower than their best baseline, and the worst. Each precision and kernel counts as a case."""
+    rows = [
+        (timing, contest, best)
+        for contest in run.contests.values()
+        for timing in contest.candidates
+        if (best := contest.best_baseline) and "speedup_best" in timing.counters
+    ]
+    untimed = sum(len(contest.failures.keys() - contest.failed_baselines) for contest in run.contests.values())
+    rest = f" Another {untimed} {'has' if untimed == 1 else 'have'} no time." if untimed else ""
+    if not rows:
+        return "No case was timed beside a baseline."
+    lost = sum(timing.counters["speedup_best"] < 1 for timing, _, _ in rows)
+    timing, contest, best = min(rows, key=lambda row: row[0].counters["speedup_best"])
+    cases = f"{len(rows)} {'case' if len(rows) == 1 else 'cases'}"
+    return (
+        f"{lost} of {cases} {'loses' if lost == 1 else 'lose'} to a baseline. "
+        f"The {'worst' if lost else 'closest'} is {row_name(contest, timing)}, "
+        f"at {speedup(timing, 'speedup_best')} the speed of {best.implementation}.{rest}"
+    )
 
 
 def percent_change(change: Change) -> str:
@@ -126,9 +160,7 @@ def notes(contests: Iterable[Contest]) -> list[str]:
 
 def warnings(run: Run, shown: Iterable[Contest] | None = None) -> list[str]:
     """On the run as a whole, and then on the rows that are `shown`: by default, all."""
-    found = (
-        [] if run.on_gpu else ["CPU-only run: the direct paths on small cases. These times say nothing about a GPU."]
-    )
+    found = [] if run.on_gpu else ["CPU-only run: these times say nothing about a GPU."]
     contests = run.contests.values()
     if run.on_gpu and not any(name.startswith("compiled") for contest in contests for name in contest.repetitions):
         found.append("torch.compile is not among the baselines. It can be far faster where it fuses operators.")
