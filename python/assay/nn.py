@@ -3,7 +3,7 @@
 `precision` is "fp32", "tf32", or None to follow PyTorch's TF32 switch for that kind of operation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -19,27 +19,43 @@ Size3 = int | tuple[int, int, int]
 def _checked(precision: str | None) -> str | None:
     if precision not in (None, "fp32", "tf32"):
         raise ValueError(f"the precision must be 'fp32', 'tf32' or None, not {precision!r}")
-    return precision
+    return None if precision is None else str(precision)
+
+
+def _plain(value: Any) -> Any:
+    """With Python's own numbers for those of NumPy and PyTorch, which torch.compile would trace as tensors."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+        return tuple(value) if isinstance(value, list) else value
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    return value
 
 
 def _listed(values: int | Sequence[int]) -> list[int]:
-    return [values] * 3 if isinstance(values, int) else list(values)
+    values = _plain(values)
+    return list(values) if isinstance(values, Iterable) else [values] * 3
 
 
 class MaxPool3d(torch.nn.MaxPool3d):
     """torch.nn.MaxPool3d, bit for bit."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*_plain(arguments), **_plain(options))
+
     def forward(self, input: Tensor) -> Any:
         pool = torch.ops.assay.max_pool3d_with_indices if self.return_indices else torch.ops.assay.max_pool3d
-        sizes = (self.kernel_size, self.stride, self.padding, self.dilation)
-        return pool(input, *map(_listed, sizes), self.ceil_mode)
+        kernel, stride, padding, dilation = map(_listed, (self.kernel_size, self.stride, self.padding, self.dilation))
+        return pool(input, kernel, stride or kernel, padding, dilation, self.ceil_mode)
 
 
 class ConvTranspose3d(torch.nn.ConvTranspose3d):
     """torch.nn.ConvTranspose3d."""
 
     def __init__(self, *arguments: Any, precision: str | None = None, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+        super().__init__(*_plain(arguments), **_plain(options))
         self.precision = _checked(precision)
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Any:
@@ -69,10 +85,10 @@ class DeconvNormPoolGelu(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.conv_transpose = torch.nn.ConvTranspose3d(
-            in_channels, out_channels, kernel_size, stride, padding, output_padding
+            *_plain((in_channels, out_channels, kernel_size, stride, padding, output_padding))
         )
         self.sum_weight = torch.nn.Parameter(torch.tensor(float(offset)))
-        self.norm = torch.nn.LayerNorm(width if isinstance(width, int) else list(width))
+        self.norm = torch.nn.LayerNorm(_plain(width))
         if len(self.norm.normalized_shape) != 1:
             raise NotImplementedError(f"the norm runs over the last axis alone, so its shape cannot be {width}")
         self.pool = _listed(pool)
@@ -92,6 +108,7 @@ class TriangleAttention(torch.nn.Module):
         self, dim: int, heads: int, *, masking: str = "query_key", ending: bool = False, precision: str | None = None
     ) -> None:
         super().__init__()
+        dim, heads, masking, ending = _plain((dim, heads, masking, ending))
         if heads < 1 or dim % heads != 0:
             raise ValueError(f"dim must be divisible by a positive number of heads, but they are {dim} and {heads}")
         if masking not in ("query_key", "row_key"):
@@ -118,7 +135,7 @@ class LSTM(torch.nn.RNNBase):
     """
 
     def __init__(self, *arguments: Any, precision: str | None = None, **options: Any) -> None:
-        super().__init__("LSTM", *arguments, **options)
+        super().__init__("LSTM", *_plain(arguments), **_plain(options))
         if self.proj_size != 0:
             raise NotImplementedError("assay.nn.LSTM has no projections: proj_size must be 0")
         self.precision = _checked(precision)
@@ -155,7 +172,7 @@ class BiLSTMHead(torch.nn.Module):
     def __init__(self, features: int, hidden: int, layers: int, outputs: int, *, precision: str | None = None) -> None:
         super().__init__()
         self.lstm = LSTM(features, hidden, layers, batch_first=True, bidirectional=True, precision=precision)
-        self.fc = torch.nn.Linear(2 * hidden, outputs)
+        self.fc = torch.nn.Linear(2 * self.lstm.hidden_size, _plain(outputs))
 
     def forward(self, input: Tensor, h0: Tensor | None = None, c0: Tensor | None = None) -> Any:
         weights = (self.lstm._weights(), self.fc.weight, self.fc.bias)

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -165,6 +166,27 @@ def test_state_dicts_are_pytorchs():
         assert list(getattr(assay.nn, name)(*arguments, **options).state_dict()) == list(
             theirs(*arguments, **options).state_dict()
         )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(np.int64(2),), (2, ()), ([2], []), (np.array([3, 2, 2]), np.int32(2), (np.int64(1),) * 3), (torch.tensor(2),)],
+)
+def test_pooling_takes_its_sizes_in_every_form_that_pytorch_does(arguments):
+    [x] = volume()
+    plain = [tuple(size) if isinstance(size, np.ndarray) else size for size in arguments]
+    assert torch.equal(assay.nn.MaxPool3d(*arguments)(x), nn.MaxPool3d(*plain)(x))
+
+
+@pytest.mark.parametrize("name", ["pool_indices", "conv", "deconv", "triangle", "lstm", "head"])
+def test_numpys_integers_serve_as_sizes(name):
+    module, _, arguments, options, make_inputs = CASES[name]
+    sizes = torch.utils._pytree.tree_map(lambda size: np.int64(size) if type(size) is int else size, arguments)
+    plain, ours = (getattr(assay.nn, module)(*given, **options) for given in (arguments, sizes))
+    ours.load_state_dict(plain.state_dict())
+    inputs = make_inputs()
+    torch.compiler.reset()
+    assert torch.equal(first(torch.compile(ours, backend="eager", fullgraph=True)(*inputs)), first(plain(*inputs)))
 
 
 def test_output_size_picks_the_output_padding():
