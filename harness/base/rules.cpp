@@ -89,8 +89,8 @@ std::optional<double> bias_limit(const Statistics& statistics, const Traits& tra
   return std::max(constants, shared) + by_chance + second_order;
 }
 
-/// At 16 bits, the largest noise allows a small element to be altogether wrong. Its own noise is too unsteady to hold it
-/// to, unless the error is also far beyond the rms noise.
+/// At 16 bits, the largest noise allows a small element to be altogether wrong. Its own noise is too unsteady to hold
+/// it to, unless the error is also far beyond the rms noise.
 double gross_ratio(const Statistics& statistics, const Subject& subject, const Rule& rule) {
   if (rule.extreme || !stores_halves(subject.traits.format) || statistics.largest_gross_error == 0) {
     return 0;
@@ -227,9 +227,14 @@ std::string Verdict::describe() const {
   if (worst) {
     constexpr int kFloat32Digits = 9;
     const bool look_alike = static_cast<float>(worst->expected) == static_cast<float>(worst->actual);
-    text += concat(std::setprecision(look_alike ? std::numeric_limits<double>::max_digits10 : kFloat32Digits),
-                   "\n  worst element: [", join(worst->index, ", "), "] expected ", worst->expected, ", actual ",
-                   worst->actual, ", allowed error ", brief(worst->allowed), "\n  errors sit: ", location);
+    const auto digits = [look_alike](double value, const std::string& in_full) {
+      const int count = look_alike ? std::numeric_limits<double>::max_digits10 : kFloat32Digits;
+      return in_full.empty() ? concat(std::setprecision(count), value) : in_full;
+    };
+    text += concat("\n  worst element: [", join(worst->index, ", "), "] expected ",
+                   digits(worst->expected, worst->expected_digits), ", actual ",
+                   digits(worst->actual, worst->actual_digits), ", allowed error ", brief(worst->allowed),
+                   "\n  errors sit: ", location);
   }
   return text;
 }

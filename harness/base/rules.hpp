@@ -78,6 +78,9 @@ struct Element {
   double expected = 0;
   double actual = 0;
   double allowed = 0;
+  /// The two values in full, where a double may not hold them, as with whole numbers. Otherwise empty.
+  std::string expected_digits{};
+  std::string actual_digits{};
 };
 
 struct Verdict {

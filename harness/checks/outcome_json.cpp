@@ -22,12 +22,18 @@ Json json_of(const Element& element) {
   return {{"index", element.index},
           {"expected", number(element.expected)},
           {"actual", number(element.actual)},
-          {"allowed", number(element.allowed)}};
+          {"allowed", number(element.allowed)},
+          {"expected_digits", element.expected_digits},
+          {"actual_digits", element.actual_digits}};
 }
 
 Element element_in(const Json& json) {
-  return {json.at("index"), number_in(json.at("expected")), number_in(json.at("actual")),
-          number_in(json.at("allowed"))};
+  return {json.at("index"),
+          number_in(json.at("expected")),
+          number_in(json.at("actual")),
+          number_in(json.at("allowed")),
+          json.at("expected_digits"),
+          json.at("actual_digits")};
 }
 
 Json json_of(const Verdict& verdict) {

@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 
 #include "assay/harness/base/names.hpp"
@@ -32,6 +33,11 @@ constexpr auto kDtypes = names_of<at::ScalarType>("type", {
                                                               {at::kBool, "bool"},
                                                           });
 
+std::string shortest_digits(double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
 }  // namespace
 
 std::string dtype_name(at::ScalarType dtype) {
@@ -53,6 +59,19 @@ at::Tensor bits_of(const at::Tensor& tensor) {
     default:
       throw InvalidArgument("tensors of type " + dtype_name(tensor.scalar_type()) + " are not supported");
   }
+}
+
+std::string digits_of(const at::Tensor& element) {
+  if (element.is_complex()) {
+    const auto value = element.item<c10::complex<double>>();
+    return concat(shortest_digits(value.real()), std::signbit(value.imag()) ? "" : "+", shortest_digits(value.imag()),
+                  'j');
+  }
+  if (element.is_floating_point()) {
+    return shortest_digits(element.to(at::kDouble).item<double>());
+  }
+  const auto whole = element.to(at::kLong).item<int64_t>();
+  return element.scalar_type() == at::kUInt64 ? concat(static_cast<uint64_t>(whole)) : concat(whole);
 }
 
 bool same_bits(const at::Tensor& a, const at::Tensor& b) {

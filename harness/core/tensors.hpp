@@ -26,6 +26,9 @@ at::ScalarType parse_dtype(std::string_view name);
 /// The same memory as integers of the same width.
 at::Tensor bits_of(const at::Tensor& tensor);
 
+/// The value of a tensor of one element, with the fewest digits that tell it from every other int64 or double.
+std::string digits_of(const at::Tensor& element);
+
 bool same_bits(const at::Tensor& a, const at::Tensor& b);
 bool same_bits(const Tensors& a, const Tensors& b);
 

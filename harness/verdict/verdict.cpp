@@ -12,6 +12,14 @@ Verdict refusal(std::string output, Breach breach, std::string reason) {
   return {.output = std::move(output), .grade = Grade::kFail, .reason = std::move(reason), .breach = breach};
 }
 
+/// A scalar is its own element, whatever the index.
+at::Tensor element_at(at::Tensor tensor, const Shape& index) {
+  for (size_t axis = 0; tensor.dim() > 0; ++axis) {
+    tensor = tensor[index[axis]];
+  }
+  return tensor.cpu();
+}
+
 }  // namespace
 
 Precision storage_format(at::ScalarType dtype, Precision precision) {
@@ -45,7 +53,15 @@ Verdict judge(const at::Tensor& actual, const Expected& expected, const Rule& ru
   if (sampled) {
     subject.position_of = [&expected](int64_t sample) { return expected.positions[sample].item<int64_t>(); };
   }
-  return decide(gather_statistics(values.detach(), expected, rule, device), subject, rule);
+  Statistics statistics = gather_statistics(values.detach(), expected, rule, device);
+  if (Element& worst = statistics.worst;
+      subject.whole_numbers && !values.is_floating_point() && statistics.total.outliers > 0) {
+    const at::Tensor truth = element_at(expected.truth, worst.index);
+    // The truth is an int64, in which the upper half of uint64 is negative.
+    worst.expected_digits = digits_of(expected.dtype == at::kUInt64 ? truth.to(at::kUInt64) : truth);
+    worst.actual_digits = digits_of(element_at(values, worst.index));
+  }
+  return decide(statistics, subject, rule);
 }
 
 std::vector<Verdict> judge(const Tensors& actual, const std::vector<Expected>& expected, const Rule& rule,

@@ -62,13 +62,15 @@ TEST_P(MatchesReference, BadArgumentsFailWithTheCause) {
 
 ASSAY_ON_BOTH_DEVICES(MatchesReference);
 
-/// Right, slightly off, off at one element, and with a NaN.
+/// Right, slightly off, off at one element, and with a NaN or a number that no double holds.
 Tensors spoiled(const at::Tensor& right) {
   Tensors all{right, right.clone(), right.clone(), right.clone()};
   all[2].view(-1)[-1] += 1;
   if (right.is_floating_point()) {
     all[1].mul_(1.0001);
     all[3].view(-1)[0] = NAN;
+  } else {
+    all[3].view(-1)[9] = (int64_t{1} << 60) + 1;
   }
   return all;
 }

@@ -43,6 +43,14 @@ class Judge : public DeviceTest {
   }
 };
 
+TEST_P(Judge, LargeWholeNumbersAreShownInFull) {
+  const at::Tensor truth = at::tensor({int64_t{7}, int64_t{1} << 60});
+  const at::Tensor actual = at::tensor({int64_t{7}, (int64_t{1} << 60) + 1}).to(device());
+  const char* values = "expected 1152921504606846976, actual 1152921504606846977,";
+  EXPECT_TRUE(contains(judge(actual, exactly(truth, at::kLong), {}).describe(), values));
+  EXPECT_TRUE(contains(judge(actual[1], exactly(truth[1], at::kLong), {}).describe(), values));
+}
+
 TEST_P(Judge, TheMarginIs32) {
   const Expected expected = ones({8, 40});
   EXPECT_EQ(judge(truth_of(expected) + 32 * kNoise, expected, {}).grade, Grade::kPass);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <iomanip>
 
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/random.hpp"
@@ -169,7 +170,16 @@ Verdict GoldenFile::judge_bytes(const std::string& name, const void* values, siz
     const Box box(unravel(first, compared), run_shape);
     tally.add(box, sum_box(box, comparands));
   }
-  return decide(tally.statistics(), subject, rule);
+  Statistics statistics = std::move(tally).statistics();
+  if (Element& worst = statistics.worst; type.whole_numbers && statistics.total.outliers > 0) {
+    int64_t i = 0;
+    for (size_t axis = 0; axis < compared.size(); ++axis) {
+      i = i * compared[axis] + worst.index[axis];
+    }
+    worst.expected_digits = concat(std::fixed, std::setprecision(0), truth[i]);
+    worst.actual_digits = concat(std::fixed, std::setprecision(0), actual_at(i));
+  }
+  return decide(statistics, subject, rule);
 }
 
 }  // namespace assay
