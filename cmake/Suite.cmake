@@ -74,11 +74,19 @@ function(assay_add_suite name)
     cmake_path(ABSOLUTE_PATH suite_GOLDEN_DIR OUTPUT_VARIABLE golden)
   endif()
 
-  # The gtest front end is compiled here, against the GoogleTest of this project.
+  # Every build looks up this project's commit, for its results and goldens.
   set(files "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/suite")
+  set(commit "${CMAKE_CURRENT_BINARY_DIR}/${name}_commit.cpp")
+  add_custom_target(${name}_find_commit
+    COMMAND "${CMAKE_COMMAND}" "-DSOURCE_DIR=${CMAKE_CURRENT_SOURCE_DIR}" "-DOUTPUT=${commit}" -P "${files}/WriteCommit.cmake"
+    BYPRODUCTS "${commit}" COMMENT "Finding the commit of ${name}" VERBATIM)
+
+  # The gtest front end is compiled here, against the GoogleTest of this project.
   add_executable(${name} "${files}/cli_main.cpp")
   add_executable(${name}_tests "${files}/tests_main.cpp" "${prefix}/include/assay/harness/gtest/suite.cpp")
   foreach(program ${name} ${name}_tests)
+    target_sources(${program} PRIVATE "${commit}")
+    add_dependencies(${program} ${name}_find_commit)
     target_link_libraries(${program} PRIVATE ${name}_specs)
     # Relative to the program, which then keeps working when it is moved along with its project.
     target_compile_definitions(${program} PRIVATE "ASSAY_SUITE_FILTER=\"${op}\""

@@ -5,6 +5,7 @@
 #include <torch/version.h>
 
 #include "assay/harness/core/gpu_monitor.hpp"
+#include "assay/harness/core/project_commit.hpp"
 #include "assay/kernels/common/error.hpp"
 
 namespace assay {
@@ -12,7 +13,11 @@ namespace {
 
 std::string cuda_version(int number) { return concat(number / 1000, '.', number % 1000 / 10); }
 
+constinit const char* project_commit = nullptr;
+
 }  // namespace
+
+void set_project_commit(const char* commit) { project_commit = commit; }
 
 std::map<std::string, std::string> provenance(c10::DeviceType device) {
   const BuildInfo build = build_info();
@@ -22,6 +27,10 @@ std::map<std::string, std::string> provenance(c10::DeviceType device) {
       {"torch_version", TORCH_VERSION},
       {"device", device == c10::kCUDA ? "cuda" : "cpu"},
   };
+  if (project_commit != nullptr) {
+    facts["commit"] = project_commit;
+    facts["assay_commit"] = build.commit;
+  }
   if (device == c10::kCUDA) {
     int index = 0;
     cudaDeviceProp properties{};

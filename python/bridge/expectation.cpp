@@ -103,6 +103,8 @@ void save_expectation(int64_t handle, const std::string& path, int64_t seed) {
                 .seed = static_cast<uint64_t>(seed),
                 .precisions = {held->precision},
                 .provenance = provenance(held->inputs.at(0).device().type())};
+  // The reference is the user's, so this is not the commit that it came from.
+  golden.provenance["assay_commit"] = golden.provenance.extract("commit").mapped();
   const auto on_host = [](const at::Tensor& tensor) { return tensor.defined() ? tensor.cpu().contiguous() : tensor; };
   for (size_t i = 0; i < held->inputs.size(); ++i) {
     const Input& input = held->problem.inputs[i];

@@ -41,6 +41,7 @@ def test_the_file_holds_the_truth_of_outputs_and_gradients(tmp_path):
         values, upstream = (file["inputs"][name][()] for name in file["inputs"].attrs["order"].decode().split())
         wide = values.astype("float64")
         assert numpy.array_equal(values, x.detach())
+        assert {"commit", "assay_commit"} & file["provenance"].attrs.keys() == {"assay_commit"}
         assert file["outputs/output/truth"][()] == pytest.approx(numpy.sin(wide), rel=1e-14)
         assert file["outputs/gradient_of_x/truth"][()] == pytest.approx(numpy.cos(wide) * upstream, rel=1e-14)
 

@@ -21,12 +21,18 @@ def test_the_installed_commands_work(prefix, tmp_path):
 
 def test_the_example_and_its_tutorial(prefix, tmp_path, device):
     source = shutil.copytree(ROOT / "examples/rms_norm", tmp_path / "source")
+    git = ("git", "-C", source, "-c", "user.name=Test", "-c", "user.email=test@example.com")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        call(*git, *arguments)
     build = built(source, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     labels = ("-L", "cpu" if device == "cpu" else "gpu|sanitize")
     assert "Skipped" not in ctest(build, *labels, "-LE", "sanitize")
     ctest(build, *labels)
     cmake("--build", build, "--target", "rms_norm_report")
     assert "rms_norm_bf16/small/bf16/warp_per_row" in (build / "rms_norm_report_files/summary.md").read_text()
+    context = json.loads((build / "rms_norm_report_files/results.json").read_text())["context"]
+    commit = call(*git, "rev-parse", "--short=12", "HEAD").strip()
+    assert context["commit"] == commit != context["assay_commit"]
 
     shutil.rmtree(source / "golden")
     assert f"`{build}/rms_norm golden write rms_norm` makes it" in ctest(build, *labels, "-R", "golden", code=8)
@@ -38,6 +44,8 @@ def test_the_example_and_its_tutorial(prefix, tmp_path, device):
     kernel = source / "rms_norm.cu"
     kernel.write_text(new.join(kernel.read_text().rsplit(old, 1)))
     cmake("--build", build)
+    call(build / "rms_norm", "golden", "export", "rms_norm/odd", "-o", tmp_path / "edited.h5")
+    assert f" commit: {commit}-dirty" in call(build / "rms_norm", "golden", "show", tmp_path / "edited.h5")
     diagnosis = call(build / "rms_norm", "check", "rms_norm/odd", "--family", "normal", "--device", device, code=1)
     readme = (ROOT / "README.md").read_text()
     assert new.strip() in readme
