@@ -15,10 +15,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class State : uint8_t { kCurrent, kMissing, kStale, kUnreadable, kOrphaned };
+enum class State : uint8_t { kCurrent, kFileOnly, kMissing, kStale, kUnreadable, kOrphaned };
 
 constexpr auto kStates = names_of<State>("state", {
                                                       {State::kCurrent, "up to date"},
+                                                      {State::kFileOnly, "file only"},
                                                       {State::kMissing, "missing"},
                                                       {State::kStale, "stale"},
                                                       {State::kUnreadable, "unreadable"},
@@ -57,7 +58,9 @@ std::vector<std::string> find_orphans(const fs::path& folder, const std::vector<
   if (fs::is_directory(folder)) {
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
       const std::string name = entry.path().lexically_relative(folder).replace_extension();
-      if (entry.path().extension() == ".h5" && filters_match(filters, name)) {
+      // macOS keeps a file's attributes in one named "._<file>".
+      const bool is_companion = entry.path().filename().string().starts_with("._");
+      if (entry.path().extension() == ".h5" && !is_companion && filters_match(filters, name)) {
         orphans.push_back(name);
       }
     }
@@ -131,8 +134,13 @@ int golden_verify(const Options& options) {
   size_t done = 0;
   for (const SelectedCase& selected : cases) {
     begin_progress(concat('[', ++done, '/', cases.size(), "] ", selected.name()));
+    // On a CPU, the reference of one large case can take many minutes.
+    const bool left_out =
+        device == at::kCPU && selected.item.size == Size::kLarge && !selected.named && options.size.empty();
     try {
-      record(selected.name(), examine(selected, golden_path(folder, selected.spec->name, selected.item.name), device));
+      const Finding finding = examine(selected, golden_path(folder, selected.spec->name, selected.item.name),
+                                      left_out ? std::nullopt : device);
+      record(selected.name(), left_out && finding.state == State::kCurrent ? Finding{State::kFileOnly} : finding);
     } catch (const NewerFormat& error) {
       record(selected.name(), {.state = State::kUnreadable, .why = error.what()});
     }
@@ -142,12 +150,16 @@ int golden_verify(const Options& options) {
            {.state = State::kOrphaned, .why = "no case has this name: delete " + (folder / name).string() + ".h5"});
   }
   clear_progress();
+  if (counts.contains(State::kFileOnly)) {
+    std::cout << "On the CPU, the reference runs on a large case only if it is named in full, or with --size large.\n";
+  }
   std::cout << join(counts, ", ", [](const auto& entry) {
     return concat(entry.second, ' ', kStates.name(entry.first));
   }) << '\n';
   if (counts.contains(State::kUnreadable)) {
     return kBadInput;
   }
+  counts.erase(State::kFileOnly);
   return counts.size() == 1 ? kPassed : kFailed;
 }
 

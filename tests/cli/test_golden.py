@@ -117,11 +117,24 @@ def test_write_leaves_current_files_alone_and_mends_the_rest(folder):
 
 def test_verify_reports_orphans_and_stale_parameters(folder):
     shutil.copy(folder / "max_pool3d/odd.h5", folder / "max_pool3d/retired.h5")
+    (folder / "max_pool3d/._odd.h5").write_bytes(b"macOS")
     assay("golden", "export", "max_pool3d/odd", "stride=1", "-o", folder / "max_pool3d/odd.h5", *CPU)
     output = assay("golden", "verify", "max_pool3d", "--files-only", "--golden-dir", folder, code=1)
     assert "orphaned    max_pool3d/retired" in output
+    assert "1 orphaned" in output
     assert "stale       max_pool3d/odd\n    its parameters are" in output
     assert "is stale" in assay("check", "max_pool3d/odd", "--golden", "--golden-dir", folder, *CPU, code=1)
+
+
+def test_on_a_cpu_a_large_case_is_verified_on_request(tmp_path):
+    options = ("--golden-dir", tmp_path, *CPU)
+    variants("golden", "write", "drifting", *options)
+    drifted = {"DRIFT": "reference"}
+    output = variants("golden", "verify", "drifting/l*", *options, env=drifted)
+    assert "file only   drifting/large" in output
+    assert "0 up to date, 1 file only" in output
+    for request in (["drifting/large"], ["drifting", "--size", "large"]):
+        assert "the reference has moved" in variants("golden", "verify", *request, *options, env=drifted, code=1)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,10 @@ Spec make_spec() {
         .reference = [factor](const Tensors& inputs) { return Tensors{inputs[0].sin() * factor}; },
     };
   };
-  Spec spec{.name = "drifting", .precisions = {Precision::kFp32}, .problem = problem, .cases = {{.name = "only"}}};
+  Spec spec{.name = "drifting",
+            .precisions = {Precision::kFp32},
+            .problem = problem,
+            .cases = {{.name = "only"}, {.name = "large", .size = Size::kLarge}}};
   spec.candidates = {
       {.name = "sine", .run = [](Call& call) { call.outputs = {call.inputs[0].sin()}; }, .on_cpu = true}};
   if (drift == "inputs") {
