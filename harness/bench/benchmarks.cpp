@@ -2,15 +2,17 @@
 
 #include <benchmark/benchmark.h>
 #include <c10/util/ScopeExit.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <list>
-#include <random>
 
 #include "assay/harness/base/atomic_write.hpp"
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/base/out_of_memory.hpp"
 #include "assay/harness/base/progress.hpp"
 #include "assay/harness/base/table.hpp"
 #include "assay/harness/bench/ceilings.hpp"
@@ -33,6 +35,12 @@ struct Group {
   Precision precision;
   std::vector<std::vector<Timing>> contests;
   std::map<std::string, size_t> repetitions;
+  /// An implementation that has failed once gets no time in later repetitions either.
+  std::map<std::string, std::string> failures;
+  /// Of the first contest. Google Benchmark aborts unless all repetitions report the same count, failed ones too.
+  int rounds = 0;
+  /// Why a contest could not be held. No other is tried then.
+  std::exception_ptr breakdown;
 
   [[nodiscard]] std::string name() const { return concat(case_name(selected), '/', name_of(precision)); }
 };
@@ -51,6 +59,18 @@ std::string why_void(const Timing& timing) {
 
 std::string label_of(const Timing& timing) {
   return timing.path + (worst_grade(timing.verdicts) == Grade::kFail ? " (outside the tolerance)" : "");
+}
+
+/// Null if none could run.
+const Timing* best_baseline(const std::vector<Timing>& contest) {
+  const Timing* best = nullptr;
+  for (const Timing& timing : contest) {
+    if (timing.is_baseline && timing.error.empty() &&
+        (best == nullptr || median(timing.seconds) < median(best->seconds))) {
+      best = &timing;
+    }
+  }
+  return best;
 }
 
 benchmark::UserCounters counters_of(const Timing& timing, const std::vector<Timing>& contest, const Problem& problem) {
@@ -76,22 +96,24 @@ benchmark::UserCounters counters_of(const Timing& timing, const std::vector<Timi
     const Estimate speedup = estimate_speedup(baseline.seconds, timing.seconds);
     counters.insert({{name, speedup.value}, {name + "_low", speedup.low}, {name + "_high", speedup.high}});
   };
-  const Timing* best = nullptr;
-  for (const Timing& other : contest) {
-    if (other.is_baseline && other.error.empty()) {
-      if (other.implementation == kEager) {
-        add_speedup("speedup", other);
-      }
-      best = best == nullptr || median(other.seconds) < median(best->seconds) ? &other : best;
-    }
+  const auto eager = std::ranges::find(contest, kEager, &Timing::implementation);
+  if (eager != contest.end() && eager->is_baseline && eager->error.empty()) {
+    add_speedup("speedup", *eager);
   }
-  if (best != nullptr) {
+  if (const Timing* best = best_baseline(contest)) {
     add_speedup("speedup_best", *best);
   }
   return counters;
 }
 
 std::string fixed(double value, int digits) { return concat(std::fixed, std::setprecision(digits), value); }
+
+/// One batch of all the rounds, whose mean Google Benchmark then finds to be `seconds`.
+void run_batch(benchmark::State& state, int rounds, double seconds) {
+  while (state.KeepRunningBatch(rounds)) {
+    state.SetIterationTime(seconds * rounds);
+  }
+}
 
 class Session {
  public:
@@ -115,48 +137,83 @@ class Session {
     }
     out << '\n'
         << (device_ == at::kCUDA ? provenance(device_).at("card") + ": medians with a cold L2"
-                                 : "CPU run: the direct paths on small cases. These times say nothing about a GPU")
+                                 : "CPU run: these times say nothing about a GPU")
         << '\n'
         << table_;
   }
 
   [[nodiscard]] bool any_failed() const { return any_failed_; }
+  /// Empty unless memory ran out.
+  [[nodiscard]] const std::string& shortage() const { return shortage_; }
 
  private:
+  const std::vector<Timing>& contest_of(Group& group, size_t repetition) const {
+    while (repetition >= group.contests.size()) {
+      if (group.breakdown) {
+        std::rethrow_exception(group.breakdown);
+      }
+      begin_progress(group.name());
+      const auto clear = c10::make_scope_exit(clear_progress);
+      Sampling sampling = sampling_;
+      if (group.rounds > 0) {
+        sampling.least_rounds = sampling.most_rounds = group.rounds;
+      }
+      try {
+        group.contests.push_back(
+            run_contest(*group.selected.spec, group.selected.item, group.precision, device_, sampling));
+      } catch (const std::exception&) {
+        group.breakdown = std::current_exception();
+        throw;
+      }
+      for (const Timing& timing : group.contests.back()) {
+        group.rounds = std::max(group.rounds, static_cast<int>(timing.seconds.size()));
+      }
+    }
+    return group.contests[repetition];
+  }
+
+  /// Reports the next repetition's time, or returns why there is none.
+  std::string report_time(benchmark::State& state, Group& group, const std::string& implementation) {
+    try {
+      const std::vector<Timing>& contest = contest_of(group, group.repetitions[implementation]++);
+      const Timing& timing = *std::ranges::find(contest, implementation, &Timing::implementation);
+      if (std::string failure = why_void(timing); !failure.empty()) {
+        return failure;
+      }
+      state.counters = counters_of(timing, contest, group.selected.spec->make_problem(group.selected.item.params));
+      state.SetLabel(label_of(timing));
+      add_row(group.name() + "/" + implementation, timing, best_baseline(contest), state.counters);
+      run_batch(state, group.rounds, median(timing.seconds));
+      return "";
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }
+
   void report(benchmark::State& state, Group& group, const std::string& implementation) {
     const std::string name = group.name() + "/" + implementation;
-    std::string failure;
-    try {
-      const size_t repetition = group.repetitions[implementation]++;
-      if (repetition >= group.contests.size()) {
-        begin_progress(group.name());
-        const auto clear = c10::make_scope_exit(clear_progress);
-        group.contests.push_back(
-            run_contest(*group.selected.spec, group.selected.item, group.precision, device_, sampling_));
-      }
-      const std::vector<Timing>& contest = group.contests.at(repetition);
-      const Timing& timing = *std::ranges::find(contest, implementation, &Timing::implementation);
-      failure = why_void(timing);
+    std::string& failure = group.failures[implementation];
+    if (failure.empty()) {
+      failure = report_time(state, group, implementation);
       if (failure.empty()) {
-        // One batch of all the rounds, whose mean Google Benchmark then finds to be their median.
-        const auto rounds = std::ssize(timing.seconds);
-        while (state.KeepRunningBatch(rounds)) {
-          state.SetIterationTime(median(timing.seconds) * static_cast<double>(rounds));
-        }
-        state.counters = counters_of(timing, contest, group.selected.spec->make_problem(group.selected.item.params));
-        state.SetLabel(label_of(timing));
-        add_row(name, timing, state.counters);
         return;
       }
-    } catch (const std::exception& error) {
-      failure = error.what();
+      if (says_out_of_memory(failure)) {
+        failure = describe_out_of_memory(failure);
+        shortage_ = concat(name, ": ", failure);
+      }
     }
     any_failed_ = true;
-    table_.add({name, "", "", "", "", "", "", failure.substr(0, failure.find('\n'))});
+    table_.add({name, "", "", "", "", "", "", "", failure.substr(0, failure.find('\n'))});
+    if (std::ranges::count(group.selected.spec->candidates, implementation, &Candidate::name) == 0) {
+      state.SetLabel("libtorch");
+    }
+    run_batch(state, std::max(group.rounds, 1), /*seconds=*/0);
     state.SkipWithError(failure.c_str());
   }
 
-  void add_row(const std::string& name, const Timing& timing, const benchmark::UserCounters& counters) {
+  void add_row(const std::string& name, const Timing& timing, const Timing* best,
+               const benchmark::UserCounters& counters) {
     const auto speedup = [&](const std::string& counter) {
       return counters.contains(counter) ? fixed(counters.at(counter), 2) + "x" : "";
     };
@@ -167,6 +224,7 @@ class Session {
         speedup("speedup"),
         has_interval ? fixed(counters.at("speedup_low"), 2) + "-" + fixed(counters.at("speedup_high"), 2) : "",
         speedup("speedup_best"),
+        best != nullptr ? best->implementation : "",
         fixed(counters.at("gb_per_s"), 1),
         fixed(counters.at("tflop_per_s"), 3),
         label_of(timing),
@@ -176,8 +234,10 @@ class Session {
   at::DeviceType device_;
   Sampling sampling_;
   std::list<Group> groups_;
-  Table table_{{"benchmark", ">time ms", ">vs eager", ">95% interval", ">vs best", ">GB/s", ">TFLOP/s", "path"}};
+  Table table_{{"benchmark", ">time ms", ">vs eager", ">95% interval", ">vs best", "best baseline", ">GB/s", ">TFLOP/s",
+                "path"}};
   bool any_failed_ = false;
+  std::string shortage_;
 };
 
 /// Removes every `--name=value` from `flags`, and returns the last value.
@@ -269,15 +329,14 @@ int run_benchmarks(const std::vector<SelectedCase>& cases, const BenchmarkOption
 
   // The library empties its output file at the start. An interrupted run must not cost the results that are there.
   const std::optional<std::string> results = take_flag(flags, "--benchmark_out");
-  const std::filesystem::path draft =
-      std::filesystem::temp_directory_path() / concat("assay-results-", std::random_device()());
-  const auto remove_draft = c10::make_scope_exit([&draft] {
-    std::error_code ignored;
-    std::filesystem::remove(draft, ignored);
-  });
+  // The draft lies in memory, since the library would not tell if a full disk cut it short.
+  const int draft_file = memfd_create("assay-results", MFD_CLOEXEC);
+  require(draft_file >= 0, "cannot hold the results: ", std::generic_category().message(errno));
+  const auto close_draft = c10::make_scope_exit([draft_file] { close(draft_file); });
+  const std::string draft = concat("/proc/self/fd/", draft_file);
   if (results) {
     require_writable(*results);
-    flags.push_back("--benchmark_out=" + draft.string());
+    flags.push_back("--benchmark_out=" + draft);
   }
   const bool console = std::ranges::none_of(flags, [](const std::string& flag) {
     return flag.starts_with("--benchmark_format=") && flag != "--benchmark_format=console";
@@ -307,6 +366,7 @@ int run_benchmarks(const std::vector<SelectedCase>& cases, const BenchmarkOption
       write_atomically(*results, std::as_bytes(std::span(contents)));
     }
   }
+  require(session.shortage().empty(), session.shortage());
   return session.any_failed() ? 1 : 0;
 }
 

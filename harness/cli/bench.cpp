@@ -23,6 +23,10 @@ int bench(const Options& options) {
                 << (asked_for_cpu ? "on the CPU, they run only when named" : why_no_gpu().value_or("")) << '\n';
     }
     if (cases.empty()) {
+      // Whoever reads that file next would take its old times for new ones.
+      const auto names_a_file = [](const std::string& flag) { return flag.starts_with("--benchmark_out="); };
+      require(std::ranges::none_of(options.benchmark_flags, names_a_file),
+              "nothing was timed, so no results were written");
       return kPassed;
     }
   }

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import resource
 
 import pytest
 from conftest import ROOT, assay, refusal, run, variants
@@ -19,9 +20,8 @@ def by_name(results):
 def test_results_and_table(tmp_path):
     output = assay("bench", "max_pool3d", *QUICK, f"--benchmark_out={tmp_path}/new/results.json")
     assert "CPU run" in output
-    assert re.search(
-        r"benchmark +time ms +vs eager .* GB/s +TFLOP/s +path\nmax_pool3d/small/exact/assay .* direct\n", output
-    )
+    assert re.search(r"benchmark +time ms +vs eager .* best baseline +GB/s +TFLOP/s +path\n", output)
+    assert re.search(r"\nmax_pool3d/small/exact/assay .* eager .* direct\n", output)
     results = json.loads((tmp_path / "new/results.json").read_text())
     ours, eager = (by_name(results)[f"max_pool3d/small/exact/{name}"] for name in ("assay", "eager"))
     assert ours["iterations"] == 5
@@ -45,6 +45,37 @@ def test_the_usual_flags_work():
     assert len({entry["real_time"] for entry in entries if entry["run_type"] == "iteration"}) == 3
     assert "median" in [entry.get("aggregate_name") for entry in entries]
     assert all("/assay" in entry["name"] for entry in entries)
+
+
+@pytest.mark.parametrize(
+    ("program", "case", "code"), [("assay", "max_pool3d/odd", 0), ("assay_variants", "fragile/last", 1)]
+)
+def test_repetitions_that_sample_by_time_take_equally_many_rounds(tmp_path, program, case, code):
+    flags = ("--benchmark_min_time=0.02s", "--benchmark_repetitions=3", f"--benchmark_out={tmp_path}/results.json")
+    run(program, "bench", case, "--device", "cpu", *flags, code=code)
+    entries = json.loads((tmp_path / "results.json").read_text())["benchmarks"]
+    eager = [entry["iterations"] for entry in entries if entry["name"].endswith("/eager/manual_time")]
+    assert eager == [eager[0]] * 3
+
+
+def test_running_out_of_memory_exits_with_2():
+    huge = ("bench", "max_pool3d", "shape=999,99,99,99,99", "kernel=2", *QUICK, "--benchmark_repetitions=2")
+    result = run("assay", *huge, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**36, 2**36)))
+    assert re.search(r"^assay: max_pool3d/\S+: out of memory \(you tried to allocate \d+ bytes\)$", result.stderr, re.M)
+
+
+def test_a_run_that_skips_everything_does_not_pass_off_old_results(tmp_path):
+    result = run(
+        "assay",
+        "bench",
+        "*/headline",
+        "--size",
+        "large",
+        f"--benchmark_out={tmp_path}/results.json",
+        code=2,
+        env={"CUDA_VISIBLE_DEVICES": "", "ASSAY_REQUIRE_GPU": "0"},
+    )
+    assert "nothing was timed" in result.stderr
 
 
 def test_ad_hoc_parameters_are_timed():
