@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/base/out_of_memory.hpp"
 #include "assay/harness/base/progress.hpp"
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/golden/cases.hpp"
@@ -26,6 +27,11 @@ struct Evidence {
 };
 
 Outcome failed(std::string report) { return {.status = Status::kFailed, .report = std::move(report)}; }
+
+/// It shows no fault of the candidate's, and is no pass either.
+Outcome out_of_memory(const std::string& message) {
+  return {.status = Status::kUnusable, .report = describe_out_of_memory(message)};
+}
 
 Outcome stale(const Check& check, const std::string& why) {
   return failed(concat("the golden ", check.golden.string(), " is stale: ", why, "\n`", golden_write_command(check),
@@ -142,6 +148,10 @@ class Checker {
         .diagnose = check_.diagnose,
         .second_look = check_.tolerance ? nullptr : second_look_for(problem_, evidence.inputs),
     });
+    // A launch that threw has no verdicts.
+    if (outcome.status == Status::kFailed && outcome.verdicts.empty() && says_out_of_memory(outcome.report)) {
+      return out_of_memory(outcome.report);
+    }
     if (outcome.status == Status::kFailed) {
       outcome.report += save(outputs, outcome.report);
     }
@@ -218,7 +228,9 @@ Outcome run_check(const Check& check) {
   } catch (const InvalidArgument& error) {
     return {.status = Status::kUnusable, .report = error.what()};
   } catch (const std::exception& error) {
-    return failed("the check could not be completed: " + message_of(error));
+    const std::string message = message_of(error);
+    return says_out_of_memory(message) ? out_of_memory(message)
+                                       : failed("the check could not be completed: " + message);
   }
 }
 

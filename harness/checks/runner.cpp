@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "assay/harness/base/duration.hpp"
 #include "assay/harness/base/progress.hpp"
 #include "assay/harness/checks/channel.hpp"
 #include "assay/harness/checks/protocol.hpp"
@@ -75,6 +76,10 @@ class Runner::Worker {
       const Channel::Event event = channel_->receive(line, static_cast<int>(std::min(limit.count() * 1e3, 2e9)));
       if (event != Channel::Event::kLine) {
         const int status = stop();
+        if (event == Channel::Event::kClosed && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+          const std::string report = concat("killed while ", step, ", as the system does when it is out of memory");
+          return {.outcome = {.status = Status::kUnusable, .report = report}, .worker_spent = true};
+        }
         const std::string report = event == Channel::Event::kTimedOut
                                        ? concat("timed out after ", limit.count(), " s while ", step)
                                        : concat("crashed with ", describe_exit(status), " while ", step);
@@ -111,10 +116,7 @@ class Runner::Worker {
 RunnerOptions RunnerOptions::from_environment() {
   RunnerOptions options{.in_process = environment_flag("ASSAY_IN_PROCESS")};
   if (const char* text = std::getenv("ASSAY_TIMEOUT")) {
-    char* end = nullptr;
-    options.timeout = Seconds(std::strtod(text, &end));
-    require(*end == '\0' && options.timeout.count() > 0, "ASSAY_TIMEOUT must be a positive number of seconds, but is '",
-            text, "'");
+    options.timeout = parse_duration(text, "ASSAY_TIMEOUT");
   }
   return options;
 }
@@ -134,7 +136,7 @@ Outcome Runner::run(const Check& check) {
       worker_ = std::make_unique<Worker>();
     }
     Finished finished = worker_->run(job, options_.timeout);
-    crashed = worker_->has_ended();
+    crashed = worker_->has_ended() && finished.outcome.status == Status::kFailed;
     if (finished.worker_spent) {
       worker_.reset();
     }

@@ -15,6 +15,37 @@ constexpr double kLargeBytes = 64 << 20;
 
 bool is_parameter(const std::string& word) { return word.find('=') != std::string::npos; }
 
+/// Writes a list of numbers without the brackets and spaces that Python would give it: "kernel=(3, 3, 3)".
+std::string with_plain_list(const std::string& parameter) {
+  const size_t start = parameter.find('=') + 1;
+  if (parameter.find_first_not_of("0123456789-, ()[]", start) != std::string::npos) {
+    return parameter;
+  }
+  const auto trimmed = [](std::string text, const char* before, const char* after) {
+    text.erase(0, text.find_first_not_of(before));
+    return text.erase(text.find_last_not_of(after) + 1);
+  };
+  std::istringstream list(trimmed(parameter.substr(start), " ([", " )]"));
+  std::vector<std::string> numbers;
+  for (std::string number; std::getline(list, number, ',');) {
+    numbers.push_back(trimmed(number, " ", " "));
+  }
+  return numbers.empty() ? parameter : parameter.substr(0, start) + join(numbers, ",");
+}
+
+/// Undoes the shell's splitting of "kernel=3, 3, 3".
+std::vector<std::string> with_lists_rejoined(const std::vector<std::string>& words) {
+  std::vector<std::string> joined;
+  for (const std::string& word : words) {
+    if (!joined.empty() && is_parameter(joined.back()) && joined.back().ends_with(',') && !is_parameter(word)) {
+      joined.back() += word;
+    } else {
+      joined.push_back(word);
+    }
+  }
+  return joined;
+}
+
 bool filter_matches(const std::string& filter, const std::string& full_name) {
   return fnmatch(filter.c_str(), full_name.c_str(), 0) == 0 ||
          fnmatch((filter + (filter.ends_with('/') ? "*" : "/*")).c_str(), full_name.c_str(), 0) == 0;
@@ -26,7 +57,9 @@ bool allows(const std::vector<T>& choices, const T& value) {
 }
 
 SelectedCase ad_hoc_case(const std::vector<std::string>& filters, const Params& overrides) {
-  require(filters.size() == 1, "parameters need exactly one operator or case before them");
+  require(
+      filters.size() == 1, "parameters need exactly one operator or case before them",
+      filters.empty() ? "" : ", but '" + join(filters, "', '") + "' stand there; write a parameter as kernel=2,3,4");
   const size_t slash = filters[0].find('/');
   const Spec& spec = find_spec(filters[0].substr(0, slash));
   Case item =
@@ -93,9 +126,10 @@ bool filters_match(const std::vector<std::string>& words, const std::string& ful
 std::vector<SelectedCase> select_cases(const std::vector<std::string>& words, std::optional<Size> size) {
   std::vector<std::string> filters;
   std::vector<std::string> parameters;
-  std::ranges::partition_copy(words, std::back_inserter(parameters), std::back_inserter(filters), is_parameter);
+  std::ranges::partition_copy(with_lists_rejoined(words), std::back_inserter(parameters), std::back_inserter(filters),
+                              is_parameter);
   if (!parameters.empty()) {
-    return {ad_hoc_case(filters, Params(join(parameters, " ")))};
+    return {ad_hoc_case(filters, Params(join(parameters, " ", with_plain_list)))};
   }
 
   std::vector<SelectedCase> cases;

@@ -1,14 +1,18 @@
 #include "assay/harness/cli/cli.hpp"
 
 #include <H5Cpp.h>
-#include <c10/util/Exception.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <csignal>
 #include <iostream>
 
+#include "assay/harness/base/duration.hpp"
+#include "assay/harness/base/out_of_memory.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/checks/pipeline.hpp"
 #include "assay/harness/checks/runner.hpp"
 #include "assay/harness/cli/commands.hpp"
 #include "assay/harness/core/provenance.hpp"
@@ -22,7 +26,7 @@ class Parser {
  public:
   Parser() {
     app_.set_version_flag("--version", std::string("assay ") + build_info().version);
-    app_.footer("Exit codes: 0 passed, 1 a check failed, 2 bad usage or unreadable input.");
+    app_.footer("Exit codes: 0 passed, 1 a check failed, 2 bad usage, unreadable input or too little memory.");
     app_.require_subcommand(0, 1);
     define_list();
     define_check();
@@ -129,8 +133,9 @@ class Parser {
     app.add_option("--replay", options_.file, "Run the case in a saved failure or a golden")
         ->excludes(family, seed, golden, fuzz, app.get_option("filter"));
     add_byte_limit(app);
-    app.add_option("--timeout", options_.timeout, "Seconds that one launch may take (default: 120)")
-        ->check(CLI::Range(1e-3, 1e6));
+    app.add_option_function<std::string>(
+        "--timeout", [this](const std::string& text) { options_.timeout = parse_duration(text, "--timeout").count(); },
+        "Time that one launch may take, as 90, 10s or 2min (default: 120 seconds)");
     CLI::Option* no_guards = app.add_flag("--no-guards", options_.no_guards, "Launch once, without guards");
     app.add_flag("--bare", options_.bare,
                  "Launch once on exact-size allocations, in this process, for compute-sanitizer")
@@ -187,11 +192,23 @@ class Parser {
   int (*chosen_)(const Options&) = nullptr;
 };
 
-int complain(const char* message, int exit_code) {
+int complain(const std::string& message, int exit_code) {
   clear_progress();
   std::cout.flush();
   std::cerr << "assay: " << message << '\n';
   return exit_code;
+}
+
+/// Ends the program if nobody reads its output any more. A write to any other closed pipe just fails.
+void on_closed_pipe(int /*signal*/) {
+  const int interrupted_errno = errno;
+  pollfd output{.fd = STDOUT_FILENO, .events = 0, .revents = 0};
+  if (poll(&output, 1, 0) > 0) {
+    constexpr std::string_view kMessage = "assay: cannot write the output: Broken pipe\n";
+    std::ignore = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    _exit(kBadInput);
+  }
+  errno = interrupted_errno;
 }
 
 }  // namespace
@@ -203,16 +220,19 @@ int cli_main(int argc, const char* const* argv) {
   // After some damaged files HDF5 cannot close itself, and would say so at exit.
   H5::Exception::dontPrint();
   serve_if_worker();
+  std::ignore = std::signal(SIGPIPE, cli::on_closed_pipe);
   try {
-    return cli::Parser().run(argc, argv);
+    const int exit_code = cli::Parser().run(argc, argv);
+    require(std::cout.flush().good(), "cannot write the output; its disk may be full");
+    return exit_code;
   } catch (const InvalidArgument& error) {
     return cli::complain(error.what(), cli::kBadInput);
   } catch (const std::filesystem::filesystem_error& error) {
     return cli::complain(error.what(), cli::kBadInput);
-  } catch (const c10::Error& error) {
-    return cli::complain(error.what_without_backtrace(), cli::kFailed);
   } catch (const std::exception& error) {
-    return cli::complain(error.what(), cli::kFailed);
+    const std::string message = message_of(error);
+    return says_out_of_memory(message) ? cli::complain(describe_out_of_memory(message), cli::kBadInput)
+                                       : cli::complain(message, cli::kFailed);
   }
 }
 

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ET
 
 import h5py
 import pytest
-from conftest import assay, refusal, run, variants
+from conftest import BIN, assay, closed_pipe, refusal, run, variants
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "ASSAY_REQUIRE_GPU": "0"}
 
@@ -45,6 +45,11 @@ def test_ad_hoc_parameters():
     assert "stride=1 padding=1" in assay("check", "max_pool3d/odd", "stride=1", "--device", "cpu", "--family", "stock")
 
 
+@pytest.mark.parametrize("words", [["kernel=(2, 3, 2)"], ["kernel=[2,3,2,]"], ["kernel=2,", "3,", "2"]])
+def test_lists_as_people_type_them(words):
+    assert " kernel=2,3,2 " in assay("check", "max_pool3d/odd", *words, "--device", "cpu", "--family", "stock")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -58,6 +63,9 @@ def test_ad_hoc_parameters():
         ("check max_pool3d/odd padding=2", "at most half the kernel"),
         ("check max_pool3d/odd ceil_mode=maybe", "true or false"),
         ("check kernel=2", "exactly one operator or case"),
+        ("check max_pool3d/odd kernel=3 3 3", "write a parameter as kernel=2,3,4"),
+        ("check --timeout soon", "--timeout must be a positive time"),
+        ("check --timeout 0s", "--timeout must be a positive time"),
         ("check --family norml", "unknown family 'norml'"),
         ("check --precision fp8", "unknown precision 'fp8'"),
         ("check max_pool3d --precision tf32", "no check has that"),
@@ -175,7 +183,22 @@ def assert_only_the_middle_case_fails(candidate, cause, *options):
     ],
 )
 def test_a_crash_or_hang_fails_one_case_and_the_rest_run(candidate, cause):
-    assert_only_the_middle_case_fails(candidate, cause, "--timeout", 3)
+    assert_only_the_middle_case_fails(candidate, cause, "--timeout", "3000ms")
+
+
+@pytest.mark.parametrize("candidate", ["wants_a_petabyte", "is_killed"])
+def test_running_out_of_memory_is_neither_a_failure_nor_a_pass(candidate):
+    output = variants("check", "fragile", "--candidate", candidate, "--family", "normal", code=2)
+    assert re.search(r"UNUSABLE fragile/middle .*\n.*out of memory", output), output
+    assert "2 passed, 0 failed, 1 unusable" in output
+
+
+@pytest.mark.parametrize("output", [closed_pipe, lambda: open("/dev/full", "wb")])  # noqa: SIM115
+def test_an_output_that_cannot_be_written_exits_with_2(output):
+    with output() as file:
+        result = subprocess.run([BIN / "assay", "list"], stdout=file, stderr=subprocess.PIPE, text=True, check=False)
+    assert result.returncode == 2
+    assert re.fullmatch("assay: cannot write the output.*\n", result.stderr)
 
 
 def test_a_crash_is_saved_too(tmp_path):
