@@ -9,7 +9,7 @@ endif()
 
 enable_language(C)  # FindHDF5 needs it.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(HDF5 1.10 REQUIRED COMPONENTS C CXX)
+find_package(HDF5 1.10.7 REQUIRED COMPONENTS C CXX)
 if(NOT TARGET benchmark::benchmark)
   find_package(benchmark 1.7 REQUIRED)
 endif()

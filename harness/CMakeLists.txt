@@ -41,7 +41,7 @@ assay_add_objects(assay_harness_checks FOLDER checks TORCH USES assay::json)
 assay_add_objects(assay_harness_bench FOLDER bench TORCH USES benchmark::benchmark)
 target_compile_definitions(assay_harness_bench PRIVATE
   "ASSAY_BENCHMARK_WANTS_UNIT=$<NOT:$<AND:$<BOOL:${benchmark_VERSION}>,$<VERSION_LESS:${benchmark_VERSION},1.8>>>")
-assay_add_objects(assay_harness_cli FOLDER cli TORCH USES assay::cli11 ${hdf5})
+assay_add_objects(assay_harness_cli FOLDER cli TORCH USES assay::cli11 assay::json ${hdf5})
 assay_assemble(assay_harness SHARED assay_harness_spec assay_harness_inputs assay_harness_verdict assay_harness_guards
   assay_harness_golden assay_harness_checks assay_harness_bench assay_harness_cli)
 assay_export(assay_harness harness harness)

@@ -22,10 +22,10 @@ Shape indices_hit(const std::vector<SliceSums>& slices) {
 /// The pattern in `hit`, or an empty string if there is none.
 std::string pattern_of(const Shape& hit, int64_t size) {
   const int64_t count = std::ssize(hit);
-  const bool one_run = hit.back() - hit.front() + 1 == count;
-  if (count == size) {
+  if (count == 0 || count == size) {
     return "";
   }
+  const bool one_run = hit.back() - hit.front() + 1 == count;
   if (count == 1) {
     const char* border = hit[0] == 0 ? " (the first border)" : " (the last border)";
     return concat("only index ", hit[0], size > 2 && (hit[0] == 0 || hit[0] == size - 1) ? border : "");

@@ -32,9 +32,9 @@ BoxSums sum_box(const Box& box, const Comparands& values) {
   return sums;
 }
 
-StatisticsTally::StatisticsTally(const Shape& shape) : statistics_{.shape = shape} {
+StatisticsTally::StatisticsTally(const Shape& shape, int64_t max_slices) : statistics_{.shape = shape} {
   for (const int64_t size : shape) {
-    statistics_.slices.emplace_back(size);
+    statistics_.slices.emplace_back(size <= max_slices ? size : 0);
   }
 }
 
@@ -76,6 +76,9 @@ void StatisticsTally::add_slices(const Box& box, size_t first_axis, size_t end_a
   for (size_t axis = first_axis; axis < end_axis; ++axis) {
     const int64_t size = box.shape()[axis];
     stride /= size;
+    if (statistics_.slices[axis].empty()) {
+      continue;
+    }
     for (auto line = lines.begin(); line != lines.end();) {
       for (int64_t index = 0; index < size; ++index) {
         SliceSums& slice = statistics_.slices[axis][box.origin()[axis] + index];

@@ -38,8 +38,9 @@ BoxSums sum_box(const Box& box, const Comparands& values);
 
 class StatisticsTally {
  public:
-  /// The output's shape, with at least one axis.
-  explicit StatisticsTally(const Shape& shape);
+  /// The output's shape, with at least one axis. An axis longer than `max_slices` gets no sums of its slices, which
+  /// for a long vector take more memory than its values.
+  explicit StatisticsTally(const Shape& shape, int64_t max_slices = INT64_MAX);
 
   void add(const Box& box, const BoxSums& sums);
 

@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
+#include <span>
 #include <string>
 
 namespace assay::detail {
@@ -50,6 +51,20 @@ class Channel {
     line = pending_.substr(0, pending_.find('\n'));
     pending_.erase(0, line.size() + 1);
     return Event::kLine;
+  }
+
+  /// Fills `bytes` with what follows the last line. False if the other end is gone first.
+  bool receive_bytes(std::span<char> bytes) {
+    const size_t waiting = pending_.copy(bytes.data(), bytes.size());
+    pending_.erase(0, waiting);
+    for (bytes = bytes.subspan(waiting); !bytes.empty();) {
+      const ssize_t count = read(socket_, bytes.data(), bytes.size());
+      if (count == 0 || (count < 0 && errno != EINTR)) {
+        return false;
+      }
+      bytes = bytes.subspan(std::max<ssize_t>(count, 0));
+    }
+    return true;
   }
 
  private:

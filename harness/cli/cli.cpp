@@ -178,10 +178,11 @@ class Parser {
   }
 
   void define_compare() {
-    CLI::App& app =
-        command(app_, "compare", "Check outputs in an HDF5 file against a golden or plain datasets", compare);
-    app.add_option("actual", options_.actual, "ACTUAL.h5[:/dataset]")->required();
-    app.add_option("expected", options_.expected, "EXPECTED.h5[:/dataset]")->required();
+    CLI::App& app = command(app_, "compare", "Check saved outputs against a golden or other saved tensors", compare);
+    app.add_option("actual", options_.actual, "FILE[:/dataset]: HDF5, .npy, .npz, .safetensors, .pt or .pth")
+        ->required();
+    app.add_option("expected", options_.expected, "The same, or a golden")->required();
+    add_list(app, "--ignore", options_.ignored, "Datasets of EXPECTED to leave out: paths or shell patterns");
     add_list(app, "--precision", options_.precisions, "Which of a golden's tolerances (default: the strictest)");
     add_tolerance(app);
     add_byte_limit(app);

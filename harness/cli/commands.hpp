@@ -22,6 +22,7 @@ struct Options {
   std::vector<std::string> devices;
   std::vector<std::string> candidates;
   std::vector<std::string> benchmark_flags;
+  std::vector<std::string> ignored;  ///< Patterns of datasets.
   std::string size;
   std::string layout;
   std::string golden_folder;

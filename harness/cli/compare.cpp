@@ -1,9 +1,12 @@
+#include <fnmatch.h>
+
 #include <iostream>
+#include <set>
 
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/cli/options.hpp"
-#include "assay/harness/golden/golden.hpp"
-#include "assay/harness/golden/hdf5_reader.hpp"
+#include "assay/harness/cli/pieces.hpp"
+#include "assay/harness/cli/tensor_file.hpp"
 
 namespace assay::cli {
 namespace {
@@ -30,7 +33,7 @@ struct Source {
 
 /// The defaults of torch.testing.assert_close. Whole numbers must be equal.
 Tolerance default_tolerance(at::ScalarType dtype) {
-  switch (dtype) {
+  switch (c10::toRealValueType(dtype)) {
     case at::kDouble:
       return {.atol = 1e-7, .rtol = 1e-7};
     case at::kFloat:
@@ -44,32 +47,32 @@ Tolerance default_tolerance(at::ScalarType dtype) {
   }
 }
 
-/// Files get their types from whatever language wrote them, so only the values count. A conversion that would turn a
-/// wrong value into a right one, as 2.5 into 2, is not made, and the verdict then names the type.
-at::Tensor as_type(const at::Tensor& actual, at::ScalarType dtype) {
-  const at::Tensor converted = actual.to(dtype);
-  return at::isFloatingType(dtype) || converted.to(at::kDouble).equal(actual.to(at::kDouble)) ? converted : actual;
-}
-
 class Comparer {
  public:
   explicit Comparer(const Options& options)
       : options_(options),
         actual_source_(Source::parse(options.actual)),
         expected_source_(Source::parse(options.expected)),
-        actual_(actual_source_.file, options.byte_limit),
-        expected_(expected_source_.file, options.byte_limit) {}
+        actual_(open_tensor_file(actual_source_.file, options.byte_limit)),
+        expected_(open_tensor_file(expected_source_.file, options.byte_limit)),
+        actual_names_(actual_->names()) {}
 
   int run() {
     require(options_.precisions.size() <= 1, "compare takes one --precision");
-    if (is_golden(actual_)) {
-      read_golden(actual_);  // For its checksums.
-    }
-    if (!is_golden(expected_) || !compare_with_golden(read_golden(expected_))) {
+    std::ignore = tolerance_of(options_);  // A bad one is refused once, and not for each dataset.
+    std::ignore = actual_->golden();       // For its checksums.
+    if (const std::optional<Golden> golden = expected_->golden(); !golden || !compare_with_golden(*golden)) {
       require(options_.precisions.empty(),
               "--precision needs a golden's output; for plain datasets give --atol and --rtol");
       compare_plain();
     }
+    if (incomplete_) {
+      if (!compared_.empty()) {
+        std::cout << "Some datasets were not compared. --ignore NAME leaves one out.\n";
+      }
+      return kBadInput;
+    }
+    require(!compared_.empty(), "nothing was compared: --ignore leaves out every dataset");
     return failed_ ? kFailed : kPassed;
   }
 
@@ -80,17 +83,32 @@ class Comparer {
     if (!actual_source_.dataset.empty()) {
       return actual_source_.dataset;
     }
-    const std::vector<std::string> present = actual_.datasets();
-    if (const auto usual = std::ranges::find_first_of(usual_places, present); usual != usual_places.end()) {
+    if (const auto usual = std::ranges::find_first_of(usual_places, actual_names_); usual != usual_places.end()) {
       return *usual;
     }
-    std::vector<std::string> matches;
-    std::ranges::copy_if(present, std::back_inserter(matches),
-                         [&name](const std::string& dataset) { return dataset.ends_with("/" + name); });
-    if (wanted == 1 && (matches.size() == 1 || present.size() == 1)) {
-      return matches.empty() ? present[0] : matches[0];
+    if (wanted == 1) {
+      const std::vector<std::string> present = without_ignored(actual_->tensor_names());
+      std::vector<std::string> matches;
+      std::ranges::copy_if(present, std::back_inserter(matches),
+                           [&name](const std::string& dataset) { return dataset.ends_with("/" + name); });
+      if (matches.size() == 1 || present.size() == 1) {
+        return matches.empty() ? present[0] : matches[0];
+      }
     }
     return usual_places[0];  // Reading it fails, and lists what there is.
+  }
+
+  /// A pattern that matches a group covers all that is in it.
+  [[nodiscard]] bool is_ignored(const std::string& dataset) const {
+    return std::ranges::any_of(options_.ignored, [&dataset](const std::string& pattern) {
+      return fnmatch((pattern.starts_with('/') ? pattern : "/" + pattern).c_str(), dataset.c_str(), FNM_LEADING_DIR) ==
+             0;
+    });
+  }
+
+  [[nodiscard]] std::vector<std::string> without_ignored(std::vector<std::string> datasets) const {
+    std::erase_if(datasets, [this](const std::string& dataset) { return is_ignored(dataset); });
+    return datasets;
   }
 
   /// False if EXPECTED names a dataset of the golden that is not an output.
@@ -118,73 +136,99 @@ class Comparer {
     }
 
     Rule rule = golden.rule_at(precision);
+    rule.tolerance = tolerance_of(options_);
     for (const Expected& output : outputs) {
+      if (is_ignored("/" + output.name)) {
+        std::cout << "ignored /" << output.name << '\n';
+        continue;
+      }
       const std::string group = "/outputs/" + output.name;
       const std::string dataset =
           find_actual(output.name, {"/" + output.name, group, group + "/actual", group + "/truth"}, outputs.size());
-      rule.tolerance = tolerance_of(options_);
       const std::string how = rule.tolerance ? "" : concat(", at ", name_of(precision));
-      report(dataset, as_type(actual_.read(dataset), output.dtype), output, rule,
-             how + (output.positions.defined() ? concat(", on ", output.positions.numel(), " samples") : ""));
+      report(dataset, how + (output.positions.defined() ? concat(", on ", output.positions.numel(), " samples") : ""),
+             compare_output(actual_->open(dataset), output, rule));
     }
     return true;
   }
 
+  [[nodiscard]] std::vector<std::string> plain_datasets() const {
+    if (!expected_source_.dataset.empty()) {
+      return {expected_source_.dataset};
+    }
+    std::vector<std::string> all = expected_->names();
+    require(!all.empty(), expected_source_.file, ": the file holds no dataset");
+    if (actual_source_.dataset.empty()) {
+      return all;
+    }
+    const std::vector<std::string> tensors = all.size() == 1 ? all : expected_->tensor_names();
+    return tensors.size() == 1 ? tensors : std::vector{actual_source_.dataset};
+  }
+
   void compare_plain() {
-    std::vector<std::string> datasets{expected_source_.dataset};
-    if (expected_source_.dataset.empty()) {
-      datasets = expected_.datasets();
-      if (datasets.empty()) {
-        expected_.fail("the file holds no dataset of numbers");
+    const std::vector<std::string> datasets = plain_datasets();
+    const size_t wanted = without_ignored(datasets).size();
+    for (const std::string& dataset : datasets) {
+      if (is_ignored(dataset)) {
+        std::cout << "ignored " << dataset << '\n';
+        continue;
       }
-      if (!actual_source_.dataset.empty() && datasets.size() > 1) {
-        datasets = {actual_source_.dataset};
+      try {
+        compare_dataset(dataset, wanted);
+      } catch (const InvalidArgument& error) {
+        incomplete_ = true;
+        std::cout.flush();
+        std::cerr << "assay: not compared: " << error.what() << '\n';
       }
     }
-    for (const std::string& dataset : datasets) {
-      const at::Tensor truth = expected_.read(dataset);
-      const std::string found = find_actual(dataset.substr(dataset.rfind('/') + 1), {dataset}, datasets.size());
-      const at::Tensor actual = actual_.read(found);
-
-      // The coarser of the two types sets the default.
-      const Tolerance fallback =
-          std::max(default_tolerance(actual.scalar_type()), default_tolerance(truth.scalar_type()),
-                   [](Tolerance a, Tolerance b) { return a.rtol < b.rtol; });
-      const std::optional<Tolerance> given = tolerance_of(options_, fallback);
-      const bool whole = !given && !actual.is_floating_point() && !truth.is_floating_point();
-      // As int64, the upper half of uint64 would pass for negative numbers.
-      const auto wraps = [](const at::Tensor& values) {
-        return values.scalar_type() == at::kUInt64 && bits_of(values).lt(0).any().item<bool>();
-      };
-      const at::ScalarType dtype = whole && wraps(actual) == wraps(truth) ? at::kLong : at::kDouble;
-      const Tolerance tolerance = given.value_or(fallback);
-      report(found, actual.to(dtype),
-             {.name = dataset, .shape = truth.sizes().vec(), .dtype = dtype, .truth = truth.to(dtype)},
-             {.tolerance = tolerance},
-             whole ? ", exactly" : concat(", with atol ", tolerance.atol, " and rtol ", tolerance.rtol));
+    if (actual_source_.dataset.empty() && expected_source_.dataset.empty()) {
+      mention_extra_datasets();
     }
   }
 
-  void report(const std::string& dataset, const at::Tensor& actual, const Expected& expected, const Rule& rule,
-              const std::string& how) {
-    const Verdict verdict = judge(actual, expected, rule);
-    failed_ = failed_ || verdict.grade != Grade::kPass;
-    const char* trouble = verdict.grade == Grade::kFail ? "FAILED " : "INCONCLUSIVE ";
-    std::cout << (verdict.grade == Grade::kPass ? "passed " : trouble) << dataset << how << '\n'
-              << indented(verdict.describe());
-    if (actual.sizes() != at::IntArrayRef(expected.shape) &&
-        std::ranges::equal(actual.sizes(), Shape(expected.shape.rbegin(), expected.shape.rend()))) {
-      std::cout << indented(
-          "the axes are reversed, as MATLAB, Julia and Fortran store them: permute them before saving");
+  void compare_dataset(const std::string& dataset, size_t wanted) {
+    const StoredTensor expected = expected_->open(dataset);
+    const std::string found = find_actual(dataset.substr(dataset.rfind('/') + 1), {dataset}, wanted);
+    const StoredTensor actual = actual_->open(found);
+
+    // The coarser of the two types sets the default.
+    const Tolerance fallback = std::max(default_tolerance(actual.dtype), default_tolerance(expected.dtype),
+                                        [](Tolerance a, Tolerance b) { return a.rtol < b.rtol; });
+    const std::optional<Tolerance> given = tolerance_of(options_, fallback);
+    const Tolerance tolerance = given.value_or(fallback);
+    const bool whole = !given && at::isIntegralType(actual.dtype, /*includeBool=*/true) &&
+                       at::isIntegralType(expected.dtype, /*includeBool=*/true);
+    report(found, whole ? ", exactly" : concat(", with atol ", tolerance.atol, " and rtol ", tolerance.rtol),
+           compare_elements(dataset, actual, expected, whole ? std::nullopt : std::optional(tolerance)));
+  }
+
+  void mention_extra_datasets() const {
+    std::set<std::string> known = compared_;
+    std::ranges::copy(expected_->names(), std::inserter(known, known.end()));
+    std::vector<std::string> extra = actual_names_;
+    std::erase_if(extra, [&known](const std::string& name) { return known.contains(name); });
+    if (!extra.empty()) {
+      std::cout << "only in " << actual_source_.file << ": " << list_datasets(extra) << '\n';
     }
+  }
+
+  void report(const std::string& dataset, const std::string& how, const Comparison& comparison) {
+    compared_.insert(dataset);
+    failed_ = failed_ || comparison.grade != Grade::kPass;
+    const char* trouble = comparison.grade == Grade::kFail ? "FAILED " : "INCONCLUSIVE ";
+    std::cout << (comparison.grade == Grade::kPass ? "passed " : trouble) << dataset << how << '\n'
+              << indented(comparison.text);
   }
 
   const Options& options_;
   Source actual_source_;
   Source expected_source_;
-  Hdf5Reader actual_;
-  Hdf5Reader expected_;
+  std::unique_ptr<TensorFile> actual_;
+  std::unique_ptr<TensorFile> expected_;
+  std::vector<std::string> actual_names_;
+  std::set<std::string> compared_;  ///< Datasets of ACTUAL.
   bool failed_ = false;
+  bool incomplete_ = false;
 };
 
 }  // namespace

@@ -91,9 +91,25 @@ at::ScalarType tensor_type(const H5::AbstractDs& stored) {
       return integer_type(stored.getIntType().getSize(), stored.getIntType().getSign() != H5T_SGN_NONE);
     case H5T_ENUM:
       return stored.getEnumType().getNmembers() == 2 && stored.getEnumType().getSize() == 1 ? at::kBool : at::kLong;
+    case H5T_COMPOUND:
+      return stored.getCompType().getMemberFloatType(0).getSize() <= 4 ? at::kComplexFloat : at::kComplexDouble;
     default:
       return at::kBool;
   }
+}
+
+H5::DataType memory_type(const H5::AbstractDs& stored) {
+  const at::ScalarType dtype = tensor_type(stored);
+  if (!at::isComplexType(dtype)) {
+    return dtype == at::kBool ? stored.getDataType() : hdf5_type(dtype);
+  }
+  // HDF5 matches the members of compounds by their names.
+  const H5::DataType part = hdf5_type(c10::toRealValueType(dtype));
+  const H5::CompType pair(2 * part.getSize());
+  for (unsigned i = 0; i < 2; ++i) {
+    pair.insertMember(stored.getCompType().getMemberName(i), i * part.getSize(), part);
+  }
+  return pair;
 }
 
 }  // namespace assay

@@ -55,5 +55,6 @@ def run_assay() -> NoReturn:
         **os.environ,
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
         "ASSAY_COMMAND": sys.argv[0],
+        "ASSAY_COMMAND_PYTHON": sys.executable,
     }
     os.execve(program, ["assay", *sys.argv[1:]], environment)

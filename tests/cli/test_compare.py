@@ -1,11 +1,14 @@
 """`assay compare`, on files as people save them."""
 
+import os
+import re
 import shutil
+import subprocess
 
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT, assay, refusal, run, variants
+from conftest import BIN, ROOT, assay, call, cmake_tool, refusal, run, variants
 
 VALUES = np.arange(105).reshape(7, 5, 3)
 POOLED = ROOT / "golden/max_pool3d/cube2_indices.h5"
@@ -83,7 +86,7 @@ def test_every_type_byte_order_and_storage(tmp_path):
 
 def test_special_values_scalars_and_empty_datasets(tmp_path):
     special = np.array([np.inf, -np.inf, np.nan, 0, -0.0])
-    common = {"empty": np.zeros((0, 3)), "null": h5py.Empty("f4"), "text": "not compared"}
+    common = {"empty": np.zeros((0, 3)), "null": h5py.Empty("f4")}
     actual = save(tmp_path / "actual.h5", special=special.astype(">f2"), scalar=np.float32(123.45), **common)
     assert (
         assay("compare", actual, save(tmp_path / "same.h5", special=special, scalar=123.45, **common)).count("passed")
@@ -93,7 +96,58 @@ def test_special_values_scalars_and_empty_datasets(tmp_path):
         assay("compare", actual, save(tmp_path / "other.h5", special=-special, scalar=123.46), code=1).count("FAILED")
         == 2
     )
-    assert "neither real numbers nor booleans" in refusal("compare", f"{actual}:/text", f"{actual}:/text")
+
+
+def test_complex_datasets_are_compared(tmp_path):
+    values = np.array([1 + 2j, complex(np.inf, np.nan), 3 - 4j])
+    expected = save(tmp_path / "expected.h5", real=VALUES, z=values)
+    matlab = values.astype(">c8").view([("real", ">f4"), ("imag", ">f4")])
+    assert assay("compare", save(tmp_path / "same.h5", real=VALUES, z=matlab), expected).count("passed") == 2
+    values[2] = 3 + 4j
+    output = assay("compare", save(tmp_path / "other.h5", real=VALUES, z=values), expected, code=1)
+    assert "[2] expected 3-4j, actual 3+4j" in output
+    assay("compare", save(tmp_path / "part.h5", y=[1.0]), save(tmp_path / "whole.h5", y=[1 + 1j]), code=1)
+
+
+def test_what_cannot_be_compared_is_named_and_no_pass(tmp_path):
+    others = {"notes/text": "words", "notes/table": np.zeros(2, "i4,f4")}
+    expected = save(tmp_path / "expected.h5", y=VALUES, **others)
+    actual = save(tmp_path / "actual.h5", y=VALUES, extra=[1], **others)
+    result = run("assay", "compare", actual, expected, code=2)
+    assert re.findall(r"not compared: .*: (\S+) holds neither numbers", result.stderr) == [
+        "/notes/table",
+        "/notes/text",
+    ]
+    assert "passed /y" in result.stdout
+    output = assay("compare", actual, expected, "--ignore", "notes")
+    assert "ignored /notes/text" in output
+    assert f"only in {actual}: /extra" in output
+    assert "nothing was compared" in refusal("compare", actual, expected, "--ignore", "*")
+
+
+def test_large_whole_numbers_are_shown_in_full(tmp_path):
+    expected = save(tmp_path / "expected.h5", signed=[0, 2**53], unsigned=np.uint64(2**64 - 1))
+    output = assay(
+        "compare", save(tmp_path / "actual.h5", signed=[0, 2**53 + 1], unsigned=np.uint64(2**64 - 2)), expected, code=1
+    )
+    assert f"[1] expected {2**53}, actual {2**53 + 1}," in output
+    assert f"expected {2**64 - 1}, actual {2**64 - 2}," in output
+
+
+@pytest.mark.parametrize("shape", [(2**24,), (3, 2**23 - 1)])
+def test_a_large_dataset_is_compared_in_pieces(tmp_path, shape):
+    def compare(*files):
+        with subprocess.Popen([BIN / "assay", "compare", *files], stdout=subprocess.PIPE, text=True) as process:
+            return process.stdout.read(), os.wait4(process.pid, 0)[2].ru_maxrss * 1024
+
+    last = [size - 1 for size in shape]
+    for name, value in (("actual", 1), ("expected", 2)):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.create_dataset("y", shape, "f8", chunks=(*shape[:-1], 2**12))[tuple(last)] = value
+    output, peak = compare(tmp_path / "actual", tmp_path / "expected")
+    assert f"{last} expected 2, actual 1," in output
+    assert f"a single element (1 of {np.prod(shape)} elements)" in output
+    assert peak - compare(POOLED, POOLED)[1] < 8 * np.prod(shape)
 
 
 def test_default_tolerances_follow_the_coarser_type(tmp_path):
@@ -118,7 +172,8 @@ def test_links_and_user_blocks(tmp_path):
         file["external"] = h5py.ExternalLink("expected.h5", "/y")
         file["dangling"] = h5py.SoftLink("/nowhere")
         file["lost"] = h5py.ExternalLink("gone.h5", "/y")
-    assert assay("compare", links, links).count("passed") == 4
+    result = run("assay", "compare", links, links, code=2)
+    assert (result.stdout.count("passed"), result.stderr.count("a link that leads nowhere")) == (4, 2)
     assay("compare", f"{links}:/external", expected)
     assert "a link that leads nowhere" in refusal("compare", f"{links}:/dangling", expected)
     assert "is a group" in refusal("compare", f"{links}:/data", expected)
@@ -199,6 +254,36 @@ def test_other_files_that_cannot_be_used(tmp_path):
         file.flush()
         shutil.copy(tmp_path / "open.h5", tmp_path / "left_open.h5")
     assert "h5clear" in refusal("compare", tmp_path / "left_open.h5", plain)
+
+
+def test_a_format_newer_than_our_hdf5_is_read_or_named(tmp_path):
+    with h5py.File(latest := tmp_path / "latest.h5", "w", libver="latest") as file:
+        file.create_dataset("y", data=VALUES, compression="gzip")
+    result = run("assay", "compare", latest, save(tmp_path / "plain.h5", y=VALUES), code=None)
+    # Which it is depends on the releases of HDF5 in h5py and in Assay.
+    assert {0: "passed /y", 2: "/y is in a newer format than this HDF5"}[
+        result.returncode
+    ] in result.stdout + result.stderr
+
+
+def test_only_a_lock_that_is_held_is_blamed(tmp_path):
+    plain = save(tmp_path / "plain.h5", y=VALUES)
+    with h5py.File(plain, "r+"):
+        assert "another program has it open" in refusal("compare", plain, plain)
+    # As on NFS without its lock daemon, and on Lustre without the option flock.
+    for error in ("ENOLCK", "ENOSYS"):
+        source = f'#include <errno.h>\nextern "C" int flock(int, int) {{ errno = {error}; return -1; }}'
+        call(
+            cmake_tool("CMAKE_CXX_COMPILER"),
+            "-shared",
+            "-fPIC",
+            "-xc++",
+            "-",
+            "-o",
+            tmp_path / "lockless.so",
+            input=source,
+        )
+        assert "passed /y" in assay("compare", plain, plain, env={"LD_PRELOAD": str(tmp_path / "lockless.so")})
 
 
 def test_a_huge_declaration_is_refused_at_once(tmp_path):

@@ -44,6 +44,8 @@ def installed(tmp_path_factory):
 def test_the_commands_run_from_any_folder(installed):
     assert " 0 failed" in installed("assay", "check", "--golden", "max_pool3d/odd")
     installed("assay", "golden", "verify", "--files-only")
+    installed("python", "-c", "import numpy; numpy.save('y.npy', [1.5])")
+    assert "passed /array" in installed("assay", "compare", "y.npy", "y.npy")
     installed("assay", "bench", "lstm/small", "--benchmark_min_time=3x", "--benchmark_out=results.json")
     assert "lstm/small/fp32" in installed("assay-report", "results.json", "-o", "report")
     problem = ROOT / "tests/judge/problems/softmax.py"

@@ -13,11 +13,32 @@ constexpr uintmax_t kSuperblockBytes = 96;
 
 bool mentions(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
 
+/// Two floats of one type, under the names that h5py, MATLAB and others give the parts of a complex number.
+bool is_complex(const H5::CompType& type) {
+  constexpr std::array<std::string_view, 3> kParts{"r i", "real imag", "re im"};
+  return type.getNmembers() == 2 && type.getMemberClass(0) == H5T_FLOAT &&
+         type.getMemberDataType(0) == type.getMemberDataType(1) &&
+         std::ranges::count(kParts, type.getMemberName(0) + " " + type.getMemberName(1)) > 0;
+}
+
 /// A bit field of one byte is how PyTables stores booleans.
 bool holds_numbers(const H5::DataSet& stored) {
   const H5T_class_t kind = stored.getTypeClass();
   return kind == H5T_FLOAT || kind == H5T_INTEGER || kind == H5T_ENUM ||
-         (kind == H5T_BITFIELD && stored.getDataType().getSize() == 1);
+         (kind == H5T_BITFIELD && stored.getDataType().getSize() == 1) ||
+         (kind == H5T_COMPOUND && is_complex(stored.getCompType()));
+}
+
+/// The likeliest reason why HDF5 gave up on `what` with this `cause`.
+std::string describe_unreadable(const std::string& what, const std::string& cause) {
+  if (mentions(cause, "version number")) {
+    return concat(what, " is in a newer format than this HDF5 (", H5_PACKAGE_VERSION, ") reads: ", cause,
+                  "; save it in an older one, in h5py without libver='latest'");
+  }
+  if (mentions(cause, "memory allocation failed")) {
+    return concat("out of memory while reading ", what);
+  }
+  return concat("the file is damaged: cannot read ", what, " (", cause, ")");
 }
 
 /// What a file that HDF5 does not recognize is instead.
@@ -31,8 +52,8 @@ std::string describe_foreign(const std::filesystem::path& path) {
   }
   constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kKnown{{
       {"\x89HDF", "the file is truncated, or its first bytes are damaged"},
-      {"\x93NUMPY", "not an HDF5 file, but a NumPy .npy file; save the array with h5py"},
-      {"PK", "not an HDF5 file, but a zip archive such as .npz or torch.save writes; save the arrays with h5py"},
+      {"\x93NUMPY", "not an HDF5 file, but a NumPy file; `assay compare` reads those named *.npy"},
+      {"PK", "not an HDF5 file, but a zip archive; `assay compare` reads those named *.npz or *.pt"},
       {"MATLAB 5.0", "not an HDF5 file, but an older MATLAB file; save it with -v7.3"},
       {"\x1f\x8b", "not an HDF5 file, but a gzip archive; unpack it first"},
       {"version https://git-lfs", "not an HDF5 file, but a Git LFS pointer; run git lfs pull"},
@@ -47,10 +68,45 @@ std::string describe_foreign(const std::filesystem::path& path) {
 
 }  // namespace
 
+std::string list_datasets(std::vector<std::string> names) {
+  constexpr size_t kMaxListed = 12;
+  if (names.size() > kMaxListed) {
+    names.resize(kMaxListed);
+    names.emplace_back("...");
+  }
+  return names.empty() ? "no dataset" : join(names, ", ");
+}
+
+void require_within_limit(const std::string& dataset, double bytes, int64_t byte_limit) {
+  require(bytes <= static_cast<double>(byte_limit), dataset, " declares ", bytes, " bytes, over the limit of ",
+          byte_limit, "; --max-bytes raises it");
+}
+
 Hdf5File::Hdf5File(std::filesystem::path path, int64_t byte_limit)
     : path_(std::move(path)), byte_limit_(byte_limit), file_(open()) {}
 
 void Hdf5File::fail(const std::string& cause) const { throw InvalidArgument(path_.string() + ": " + cause); }
+
+void Hdf5File::fail_to_read(const std::string& what, const std::string& cause) const {
+  fail(describe_unreadable(what, cause));
+}
+
+H5::H5File Hdf5File::open_with_any_lock() const {
+  try {
+    return {path_.string(), H5F_ACC_RDONLY};
+  } catch (const H5::Exception&) {
+    const std::string& cause = errors_.cause();
+    const bool has_no_locks =
+        mentions(cause, "unable to lock") && !mentions(cause, concat("errno = ", EWOULDBLOCK, ','));
+    const bool is_open_unlocked = mentions(cause, "locking flag values don't match");
+    if (!has_no_locks && !is_open_unlocked) {
+      throw;
+    }
+  }
+  const H5::FileAccPropList access;
+  access.setFileLocking(/*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+  return {path_.string(), H5F_ACC_RDONLY, H5::FileCreatPropList::DEFAULT, access};
+}
 
 H5::H5File Hdf5File::open() const {
   std::error_code error;
@@ -63,7 +119,7 @@ H5::H5File Hdf5File::open() const {
     fail(std::generic_category().message(errno));
   }
   try {
-    return {path_.string(), H5F_ACC_RDONLY};
+    return open_with_any_lock();
   } catch (const H5::Exception&) {
     const std::string& cause = errors_.cause();
     if (mentions(cause, "signature not found")) {
@@ -79,15 +135,16 @@ H5::H5File Hdf5File::open() const {
     if (mentions(cause, "unable to lock")) {
       fail("the file is locked: another program has it open for writing");
     }
-    fail("the file is damaged (" + cause + ")");
+    fail_to_read("its header", cause);
   }
 }
 
 H5I_type_t Hdf5File::kind_of(const std::string& object) const {
   const hid_t id = H5Oopen(file_.getId(), object.c_str(), H5P_DEFAULT);
   if (id < 0) {
-    if (mentions(errors_.cause(), "checksum")) {
-      fail(concat("the file is damaged: cannot read ", object, " (", errors_.cause(), ")"));
+    const std::string cause = errors_.cause();
+    if (mentions(cause, "checksum") || H5Oexists_by_name(file_.getId(), object.c_str(), H5P_DEFAULT) > 0) {
+      fail_to_read(object, cause);
     }
     return H5I_BADID;
   }
@@ -98,7 +155,7 @@ H5I_type_t Hdf5File::kind_of(const std::string& object) const {
 
 bool Hdf5File::has(const std::string& object) const { return kind_of(object) != H5I_BADID; }
 
-std::vector<std::string> Hdf5File::datasets() const {
+std::vector<std::string> Hdf5File::leaves() const {
   std::vector<std::string> names;
   const auto collect = [](hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* list) -> herr_t {
     static_cast<std::vector<std::string>*>(list)->push_back(concat('/', name));
@@ -107,6 +164,19 @@ std::vector<std::string> Hdf5File::datasets() const {
   if (H5Lvisit(file_.getId(), H5_INDEX_NAME, H5_ITER_INC, collect, &names) < 0) {
     fail("the file is damaged: cannot list it (" + errors_.cause() + ")");
   }
+  std::erase_if(names, [this](const std::string& name) {
+    try {
+      const H5I_type_t kind = kind_of(name);
+      return kind == H5I_GROUP || kind == H5I_DATATYPE;
+    } catch (const InvalidArgument&) {
+      return false;  // Opening it names the cause.
+    }
+  });
+  return names;
+}
+
+std::vector<std::string> Hdf5File::datasets() const {
+  std::vector<std::string> names = leaves();
   std::erase_if(names, [this](const std::string& name) {
     return kind_of(name) != H5I_DATASET || !attempt(name, [&] { return holds_numbers(file_.openDataSet(name)); });
   });
@@ -126,23 +196,17 @@ void Hdf5File::require_filters(const H5::DataSet& dataset, const std::string& na
   }
 }
 
-H5::DataSet Hdf5File::open_dataset(const std::string& dataset) const {
+H5::DataSet Hdf5File::open_dataset(const std::string& dataset, const H5::DSetAccPropList& access) const {
   if (const H5I_type_t kind = kind_of(dataset); kind != H5I_DATASET) {
-    constexpr size_t kMaxListed = 12;
-    std::vector<std::string> present = datasets();
-    if (present.size() > kMaxListed) {
-      present.resize(kMaxListed);
-      present.emplace_back("...");
-    }
     const bool dangling = kind == H5I_BADID && H5Lexists(file_.getId(), dataset.c_str(), H5P_DEFAULT) > 0;
     const char* what = kind == H5I_GROUP ? " is a group, not a dataset" : " does not exist";
     fail(concat(dataset, dangling ? " is a link that leads nowhere" : what, "; the file holds ",
-                present.empty() ? "no dataset" : join(present, ", ")));
+                list_datasets(leaves())));
   }
   return attempt(dataset, [&] {
-    H5::DataSet stored = file_.openDataSet(dataset);
+    H5::DataSet stored = file_.openDataSet(dataset, access);
     if (!holds_numbers(stored)) {
-      fail(dataset + " holds neither real numbers nor booleans");
+      fail(dataset + " holds neither numbers nor booleans");
     }
     return stored;
   });
@@ -160,9 +224,7 @@ Shape Hdf5File::readable_shape(const H5::DataSet& stored, const std::string& dat
   for (const hsize_t extent : extents) {
     bytes *= static_cast<double>(std::max<hsize_t>(extent, 1));
   }
-  if (bytes > static_cast<double>(byte_limit_)) {
-    fail(concat(dataset, " declares ", bytes, " bytes, over the limit of ", byte_limit_, "; --max-bytes raises it"));
-  }
+  require_within_limit(path_.string() + ": " + dataset, bytes, byte_limit_);
   require_filters(stored, dataset);
   return {extents.begin(), extents.end()};
 }

@@ -9,13 +9,20 @@
 
 namespace assay {
 
+/// The first few names, for a message.
+std::string list_datasets(std::vector<std::string> names);
+
+void require_within_limit(const std::string& dataset, double bytes, int64_t byte_limit);
+
 /// An HDF5 file from any writer, open for reading. Every failure is an InvalidArgument of one line that names the file
 /// and the cause.
 class Hdf5File {
  public:
   explicit Hdf5File(std::filesystem::path path, int64_t byte_limit = kDatasetByteLimit);
 
-  /// Absolute paths of all datasets of numbers, links to them included. Links that lead nowhere are passed over.
+  /// Absolute paths of all datasets and links to them, readable or not, and of links that lead nowhere.
+  [[nodiscard]] std::vector<std::string> leaves() const;
+  /// Those of the leaves that are datasets of numbers.
   [[nodiscard]] std::vector<std::string> datasets() const;
 
   [[nodiscard]] bool has(const std::string& object) const;
@@ -39,18 +46,20 @@ class Hdf5File {
     try {
       return action();
     } catch (const H5::Exception& exception) {
-      fail(concat("the file is damaged: cannot read ", what, " (",
-                  errors_.cause().empty() ? exception.getDetailMsg() : errors_.cause(), ")"));
+      fail_to_read(what, errors_.cause().empty() ? exception.getDetailMsg() : errors_.cause());
     }
   }
 
-  /// A dataset of real numbers or booleans.
-  [[nodiscard]] H5::DataSet open_dataset(const std::string& dataset) const;
+  /// A dataset of numbers or booleans.
+  [[nodiscard]] H5::DataSet open_dataset(const std::string& dataset,
+                                         const H5::DSetAccPropList& access = H5::DSetAccPropList::DEFAULT) const;
 
   /// Fails if the dataset is over the limit or needs a missing filter. One without a dataspace has the shape (0,).
   [[nodiscard]] Shape readable_shape(const H5::DataSet& stored, const std::string& dataset, size_t element_bytes) const;
 
  private:
+  [[noreturn]] void fail_to_read(const std::string& what, const std::string& cause) const;
+  [[nodiscard]] H5::H5File open_with_any_lock() const;
   [[nodiscard]] H5::H5File open() const;
   [[nodiscard]] H5::Attribute attribute(const std::string& object, const std::string& name) const;
   [[nodiscard]] H5I_type_t kind_of(const std::string& object) const;
