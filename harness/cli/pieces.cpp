@@ -72,10 +72,29 @@ BoxSums sum_distances(const Box& box, const at::Tensor& actual, const at::Tensor
   const at::Tensor magnitude = (b.high + b.low).abs().nan_to_num_(0, 0);
   const at::Tensor noise = ((magnitude * tolerance.rtol + tolerance.atol) / kMargin).contiguous();
   const at::Tensor zeros = at::zeros_like(distance);
-  return sum_box(box, {.bound = Bound::kNoise,
-                       .actual = distance.const_data_ptr<double>(),
-                       .truth = zeros.const_data_ptr<double>(),
-                       .noise = noise.const_data_ptr<double>()});
+  BoxSums sums = sum_box(box, {.bound = Bound::kNoise,
+                               .actual = distance.const_data_ptr<double>(),
+                               .truth = zeros.const_data_ptr<double>(),
+                               .noise = noise.const_data_ptr<double>()});
+  // Under a tolerance, the rules take the noise for the allowance itself.
+  sums.total.largest_noise *= kMargin;
+  return sums;
+}
+
+bool fits_a_double(const at::Tensor& values) {
+  return !values.is_complex() && values.scalar_type() != at::kLong && values.scalar_type() != at::kUInt64;
+}
+
+BoxSums sum_errors(const Box& box, const at::Tensor& actual, const at::Tensor& expected, Tolerance tolerance) {
+  if (!fits_a_double(actual) || !fits_a_double(expected)) {
+    return sum_distances(box, actual, expected, tolerance);
+  }
+  const at::Tensor wide_actual = actual.to(at::kDouble);
+  const at::Tensor wide_expected = expected.to(at::kDouble);
+  return sum_box(box, {.bound = Bound::kTolerance,
+                       .tolerance = tolerance,
+                       .actual = wide_actual.const_data_ptr<double>(),
+                       .truth = wide_expected.const_data_ptr<double>()});
 }
 
 at::Tensor read_samples(const StoredTensor& tensor, const at::Tensor& positions) {
@@ -116,12 +135,10 @@ Comparison compare_elements(const std::string& name, const StoredTensor& actual,
   StatisticsTally tally(is_scalar ? Shape{1} : expected.shape, kMaxDiagnosedAxis);
   for_each_piece(expected.shape, [&](const Shape& origin, const Shape& extent) {
     const Box box = is_scalar ? Box({0}, {1}) : Box(origin, extent);
-    tally.add(box, sum_distances(box, actual.read_box(origin, extent), expected.read_box(origin, extent),
-                                 tolerance.value_or(Tolerance{})));
+    tally.add(box, sum_errors(box, actual.read_box(origin, extent), expected.read_box(origin, extent),
+                              tolerance.value_or(Tolerance{})));
   });
   Statistics statistics = std::move(tally).statistics();
-  // Under a tolerance, the rules take the noise for the allowance itself.
-  statistics.largest_noise *= kMargin;
   if (Element& worst = statistics.worst; statistics.total.outliers > 0) {
     const Shape index = is_scalar ? Shape{} : worst.index;
     worst.expected_digits = digits_of(expected.read_box(index, Shape(index.size(), 1)));
