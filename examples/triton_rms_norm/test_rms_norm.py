@@ -24,12 +24,12 @@ def make_args(rows: int, width: int) -> tuple[Tensor, Tensor]:
 
 
 def test_with_a_tolerance() -> None:
-    args = make_args(4, 1000)
+    args = make_args(4, 1004)
     torch.testing.assert_close(rms_norm(*args), reference(*args))
 
 
 def test_with_assay() -> None:
-    assay.check(rms_norm, reference, make_args(4, 1000))
+    assay.check(rms_norm, reference, make_args(4, 1004))
 
 
 def test_at_many_widths() -> None:

@@ -34,7 +34,17 @@ struct WorstSlice {
   size_t last = 0;
 };
 
-WorstSlice find_worst_slice(const Statistics& statistics) {
+/// A gradient that is zero by structure, as that of a recurrence's first gate is, has no noise of its own. But a kernel
+/// may find it as a difference of sums, so such a slice is held to the noise of the whole.
+double slice_ratio(SliceSums slice, const SliceSums& total, bool is_gradient) {
+  constexpr double kNoNoise = 2.0 * std::numeric_limits<float>::min();
+  if (is_gradient && slice.compared > 0 && slice.noise_squares <= slice.compared * kNoNoise * kNoNoise) {
+    slice.noise_squares = slice.compared * total.noise_squares / total.compared;
+  }
+  return rms_ratio(slice);
+}
+
+WorstSlice find_worst_slice(const Statistics& statistics, bool is_gradient) {
   WorstSlice worst;
   for (size_t axis = 0; axis < statistics.slices.size(); ++axis) {
     const auto& slices = statistics.slices[axis];
@@ -45,8 +55,8 @@ WorstSlice find_worst_slice(const Statistics& statistics) {
       pool += slices[i];
       remaining -= slices[i].compared;
       if (i + 1 == slices.size() || (pool.compared >= kLeastSliceElements && remaining >= kLeastSliceElements)) {
-        if (rms_ratio(pool) > worst.ratio) {
-          worst = {.ratio = rms_ratio(pool), .axis = axis, .first = first, .last = i};
+        if (const double ratio = slice_ratio(pool, statistics.total, is_gradient); ratio > worst.ratio) {
+          worst = {.ratio = ratio, .axis = axis, .first = first, .last = i};
         }
         pool = {};
         first = i + 1;
@@ -109,7 +119,7 @@ void breach(Verdict& verdict, Breach rule, std::string reason) {
 /// Sets the ratios, and the first rule that the output breaks.
 void apply_noise_rules(const Statistics& statistics, const Subject& subject, const Rule& rule, Verdict& verdict) {
   const double peak = quotient(statistics.largest_error, statistics.largest_noise);
-  const WorstSlice slice = find_worst_slice(statistics);
+  const WorstSlice slice = find_worst_slice(statistics, subject.traits.is_gradient);
   verdict.ratio = std::max(peak, slice.ratio);
   verdict.rms_ratio = rms_ratio(statistics.total);
   verdict.largest_allowed = kMargin * statistics.largest_noise;

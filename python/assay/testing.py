@@ -53,6 +53,7 @@ def check(
     families: str | Iterable[str] | None = None,
     keep: Keys = (),
     mutates: Keys = (),
+    skip: str | Iterable[str] = (),
     seed: int = 0,
     raise_exception: bool = True,
 ) -> Report:
@@ -68,6 +69,8 @@ def check(
         families: The input families to try. By default, all that apply but those with NaN and infinity.
         keep: Inputs that must keep their example values and layout, by position or name.
         mutates: Inputs that the kernel may write. They are then checked as outputs.
+        skip: What the kernel says it does not offer: "transposed", "sliced", "strided" or "misaligned" views, a
+            "second_backward" pass, or inputs that stay unchanged ("writes"). The report notes it.
         seed: Of the generated inputs.
         raise_exception: If False, a failure is only reported.
 
@@ -78,7 +81,8 @@ def check(
     __tracebackhide__ = True
     imposed = options.current()
     chosen = chosen_families(imposed.families_or(families))
-    with opened(fn, reference, args, kwargs, Choices(precision, grad, keep, mutates, imposed.seed_or(seed))) as rounds:
+    choices = Choices(precision, grad, keep, mutates, imposed.seed_or(seed), skip)
+    with opened(fn, reference, args, kwargs, choices) as rounds:
         rounds.run(chosen)
     return _concluded(rounds.report, reruns.of_check(rounds.report, chosen), raise_exception)
 
@@ -96,6 +100,7 @@ def golden(
     grad: bool | Keys | None = None,
     keep: Keys = (),
     mutates: Keys = (),
+    skip: str | Iterable[str] = (),
     seed: int = 0,
     raise_exception: bool = True,
 ) -> Report:
@@ -116,7 +121,7 @@ def golden(
     if not isinstance(path, (str, os.PathLike)):
         raise CheckError(f"path must name a file, but is {type(path).__name__}")
     chosen_families([family])
-    with opened(fn, reference, args, kwargs, Choices(precision, grad, keep, mutates, seed)) as rounds:
+    with opened(fn, reference, args, kwargs, Choices(precision, grad, keep, mutates, seed, skip)) as rounds:
         if update or options.current().update:
             goldens.save(rounds, Path(path), family)
         goldens.hold(rounds, Path(path), family)
@@ -135,6 +140,7 @@ def sweep(
     families: str | Iterable[str] | None = ("stock", "normal"),
     keep: Keys = (),
     mutates: Keys = (),
+    skip: str | Iterable[str] = (),
     seed: int = 0,
     raise_exception: bool = True,
 ) -> Report:
@@ -153,7 +159,7 @@ def sweep(
         raise CheckError(f"make_args must be a function of the sizes, but is {type(make_args).__name__}")
     imposed = options.current()
     chosen = chosen_families(imposed.families_or(families))
-    choices = Choices(precision, grad, keep, mutates, imposed.seed_or(seed))
+    choices = Choices(precision, grad, keep, mutates, imposed.seed_or(seed), skip)
     options.require_seed(choices.seed)
     report = Sweep(fn, reference, make_args, choices, chosen).run(axes_of(sizes, blocks))
     return _concluded(report, reruns.of_sweep(report, chosen), raise_exception)

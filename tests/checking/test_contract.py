@@ -379,3 +379,55 @@ def test_another_pytorch_is_refused_with_the_remedy(monkeypatch, version, cuda, 
     monkeypatch.setattr(torch.version, "cuda", cuda)
     with pytest.raises(ImportError, match=remedy):
         load_library("bridge")
+
+
+def _writes_its_input(x):
+    return x.mul_(2).clone()
+
+
+def _assumes_alignment(x):
+    return x * (2 if x.data_ptr() % 16 == 0 else 3)
+
+
+@pytest.mark.parametrize(("kernel", "skip"), [(_writes_its_input, "writes"), (_assumes_alignment, "misaligned")])
+def test_a_stated_limit_can_be_skipped(kernel, skip):
+    arguments = kernel, lambda x: x * 2, (torch.randn(8, 32),)
+    assert f"skip='{skip}'" in str(assay.check(*arguments, raise_exception=False))
+    assert not assay.check(*arguments, skip="sliced", raise_exception=False).passed
+    assert "Not tried, as skip asks" in str(assay.check(*arguments, skip=skip))
+    with pytest.raises(assay.CheckError, match="skip names 'views'"):
+        assay.check(*arguments, skip="views")
+
+
+class _DecayFromSums(torch.autograd.Function):
+    """Finds the gates' gradient as a difference of sums, which leaves rounding where it is zero."""
+
+    @staticmethod
+    def forward(ctx, x, log_gate, leak):
+        total = log_gate.cumsum(0)
+        ctx.save_for_backward(x, total, y := total.exp() * (x * (-total).exp()).cumsum(0))
+        ctx.leak = leak
+        return y
+
+    @staticmethod
+    def backward(ctx, upstream):
+        x, total, y = ctx.saved_tensors
+        dx = (-total).exp() * (upstream * total.exp()).flip(0).cumsum(0).flip(0)
+        gates = (upstream * y - dx * x).flip(0).cumsum(0).flip(0)
+        gates[0] += ctx.leak
+        return dx, gates, None
+
+
+@pytest.mark.parametrize("leak", [0, 1e-3])
+def test_a_gradient_that_is_zero_by_structure_may_hold_rounding(leak):
+    def reference(x, log_gate):
+        states = [x[0]]
+        for step in range(1, len(x)):
+            states.append(states[-1] * log_gate[step].exp() + x[step])
+        return torch.stack(states)
+
+    args = torch.randn(8, 64, requires_grad=True), (-0.1 * torch.rand(8, 64)).requires_grad_()
+    report = assay.check(
+        lambda x, g: _DecayFromSums.apply(x, g, leak), reference, args, families="stock", raise_exception=False
+    )
+    assert report.passed == (leak == 0), report

@@ -21,7 +21,7 @@ def cases(variants):
 @pytest.mark.parametrize(("variant", "dtype"), cases(HONEST))
 def test_an_honest_kernel_passes(variant, dtype, device):
     for seed in SEEDS:
-        report = assay.check(*arguments_of(variant, dtype, device, seed), seed=seed)
+        report = assay.check(*arguments_of(variant, dtype, device, seed), seed=seed, skip=variant.skip)
         assert list(report.families.values()).count("passed") >= 2
 
 

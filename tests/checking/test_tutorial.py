@@ -18,7 +18,8 @@ def quoted_lines(block):
 
 
 def without_measurements(text):
-    """Their last digits depend on the processor, and the worst element with them."""
+    """Their last digits depend on the processor, and with them the worst element and the narrowest pass."""
+    text = re.sub(r"(x  rms_norm: ).*?  ", r"\1", text)
     return re.sub(r"\s+", " ", re.sub(r"(?<![\w=.])[-+]?\d[\d.]*(e[-+]\d+)?", "#", text))
 
 

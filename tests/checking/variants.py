@@ -62,6 +62,7 @@ class Variant:
     dtypes: tuple = (torch.bfloat16, torch.float16)
     # For a wrong one that only some families or variations show.
     where: str = ""
+    skip: tuple = ()
 
 
 def _stepwise_layer_norm(x, weight, bias):
@@ -115,7 +116,8 @@ HONEST = {
     "stepwise_mlp": Variant("mlp", lambda: lambda x, w1, w2: F.relu(x @ w1) @ w2, dtypes=(*BF16, torch.float32)),
     "flash_attention": Variant("attention", flash_attention, dtypes=ALL),
     "long_flash_attention": Variant("long_attention", flash_attention, dtypes=BF16),
-    "pytorchs_attention": Variant("attention", lambda: F.scaled_dot_product_attention, dtypes=ALL),
+    # On a GPU it fails on misaligned views: see docs/published.md.
+    "pytorchs_attention": Variant("attention", lambda: F.scaled_dot_product_attention, dtypes=ALL, skip=["misaligned"]),
     "softmax_from_saved_result": Variant(
         "softmax",
         lambda: with_derivative(kernels.softmax, lambda x, y, g: y.float() * (g - (g.float() * y).sum(-1, True))),

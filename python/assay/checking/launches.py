@@ -14,6 +14,7 @@ from assay.checking.pipeline import Launch
 from assay.checking.slots import Slot
 from assay.checking.subject import Subject
 from assay.checking.trees import as_real, like
+from assay.checking.waivers import INPUTS_GUARD, WRITES
 
 
 @dataclass
@@ -105,7 +106,8 @@ class Launches:
             # The guards run in deterministic mode, where new tensors are filled with NaN.
             warnings.filterwarnings("ignore", ".*determinis", UserWarning)
             outputs, findings = harness.guard_call(*handles, tensors, names, keeps, written)
-        return list(outputs), dict(findings)
+        waived = INPUTS_GUARD if WRITES in self.subject.skipped else None
+        return list(outputs), {guard: detail for guard, detail in findings.items() if guard != waived}
 
 
 def once(run: Callable[[], Tensors]) -> Launch:

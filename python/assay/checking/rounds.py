@@ -23,6 +23,7 @@ from assay.checking.report import Report, Round
 from assay.checking.slots import Slot
 from assay.checking.subject import Subject, blaming_the_reference
 from assay.checking.trees import as_real
+from assay.checking.waivers import INPUTS_GUARD, SECOND_BACKWARD, WRITES, hint
 from assay.checking.widening import is_float8
 
 # Each costs a truth of its own.
@@ -127,10 +128,10 @@ class Rounds:
             try:
                 if self.subject.device.type == "cuda":
                     torch.cuda.synchronize()
-            except RuntimeError:
-                raise self._record.fail(
-                    family, variation, None, "exception", f"it leaves the GPU unusable: {text}"
-                ) from None
+            except RuntimeError as fault:
+                cause = str(fault).partition("\n")[0]
+                text = f"it leaves the GPU unusable for this process: {cause}"
+                raise self._record.fail(family, variation, None, "exception", text) from None
             self.report.rounds.append(Round(family, variation, "refused", text.partition("\n")[0]))
             return False
         return True
@@ -142,25 +143,42 @@ class Rounds:
 
         for view in VIEWS:
             slots = [s for s in self.subject.slots if s.places and not s.is_kept and changes(view, s.example)]
-            if slots and not attempt(view, slots):
-                refusal = self.report.rounds[-1].reason
-                # A refusal of one input would hide what it does with the others.
-                refused = slots if len(slots) == 1 else [slot for slot in slots if not attempt(view, [slot])]
-                names = ", ".join(slot.name for slot in refused or slots)
-                self.report.notes.append(f"It refuses {view} views of {names}: {refusal}")
+            with self._waivable(view) as is_tried:
+                if is_tried and slots and not attempt(view, slots):
+                    refusal = self.report.rounds[-1].reason
+                    # A refusal of one input would hide what it does with the others.
+                    refused = slots if len(slots) == 1 else [slot for slot in slots if not attempt(view, [slot])]
+                    names = ", ".join(slot.name for slot in refused or slots)
+                    self.report.notes.append(f"It refuses {view} views of {names}: {refusal}")
+
+    @contextmanager
+    def _waivable(self, waiver: str, guard: str | None = None) -> Iterator[bool]:
+        """Gives whether to try it. A failure, or one of this guard alone, gets a hint."""
+        try:
+            yield waiver not in self.subject.skipped
+        except Stop:
+            if guard is None or [failure.rule for failure in self.report.failures] == [guard]:
+                self.report.notes.append(hint(waiver))
+            raise
+
+    def _vary_backward(self, expectation: Expectation, launches: Launches, family: str) -> None:
+        with self._waivable(SECOND_BACKWARD) as is_tried:
+            variation = "in a second backward pass over the same graph"
+            if is_tried and not self._may_refuse(expectation, launches, family, variation, launches.second_backward):
+                self.report.notes.append(f"It refuses a second backward pass: {self.report.rounds[-1].reason}")
+        for view in ("transposed", "strided"):
+            if view not in self.subject.skipped and any(changes(view, g) for g in launches.upstream.values()):
+                launch = once(partial(launches.with_upstream_views, view))
+                self.must_run(expectation, launches, family, f"with a {view} upstream gradient", launch)
 
     def vary_calls(self, expectation: Expectation, launches: Launches, family: str) -> None:
         """The same values, called in other ways."""
         run = partial(self.must_run, expectation, launches, family)
-        run("on later calls", launches.guarded)
+        with self._waivable(WRITES, INPUTS_GUARD):
+            run("on later calls", launches.guarded)
         run("after a later call with other values", once(launches.around_another_call))
         if launches.upstream:
-            variation = "in a second backward pass over the same graph"
-            if not self._may_refuse(expectation, launches, family, variation, launches.second_backward):
-                self.report.notes.append(f"It refuses a second backward pass: {self.report.rounds[-1].reason}")
-            for view in ("transposed", "strided"):
-                if any(changes(view, gradient) for gradient in launches.upstream.values()):
-                    run(f"with a {view} upstream gradient", once(partial(launches.with_upstream_views, view)))
+            self._vary_backward(expectation, launches, family)
         if self.subject.reference.is_seeded:
             self.report.notes.append("No views were tried: the reference's random numbers follow the layout.")
         else:

@@ -63,7 +63,7 @@ def borrowed(module: Module | None) -> Iterator[None]:
     finally:
         for table, saved in tables:
             table.clear()
-            table.update(saved)
+            table.update(saved)  # type: ignore[arg-type]
 
 
 def _held(module: Module) -> dict[str, Slot]:

@@ -9,6 +9,7 @@ import numpy
 import torch
 
 from assay._bridge import harness
+from assay.checking.interpreter import rounding_as_a_gpu
 from assay.checking.slots import borrowed, module_of
 
 
@@ -20,6 +21,7 @@ def callers_state(*functions: Callable[..., Any]) -> Iterator[None]:
         stack.callback(numpy.random.set_state, numpy.random.get_state())
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(rounding_as_a_gpu())
         for function in functions:
             stack.enter_context(borrowed(module_of(function)))
         yield

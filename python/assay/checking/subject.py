@@ -1,6 +1,6 @@
 """What one run of the reference on the example arguments reveals: the problem that a kernel is checked on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,7 @@ from assay.checking.slots import Inputs, Keys, Slot
 from assay.checking.survey import Axes, Operators, Survey, find_batch, random_state_of
 from assay.checking.trees import as_real, graph_nodes
 from assay.checking.values import Values
+from assay.checking.waivers import WAIVERS, waivers_of
 from assay.checking.widening import computable, is_float8
 
 # The truth is computed in about so many pieces, but none smaller than this.
@@ -35,6 +36,7 @@ class Choices:
     keep: Keys = ()
     mutates: Keys = ()
     seed: int = 0
+    skip: str | Iterable[str] = ()
 
 
 @contextmanager
@@ -64,7 +66,8 @@ class Subject:
         self.inputs, self.slots, self.device, self.seed = inputs, inputs.slots, inputs.device, choices.seed
         self.candidate = Side(fn, inputs, CANDIDATE, choices.seed)
         self.reference = Side(reference, inputs, REFERENCE, choices.seed)
-        self.notes: list[str] = []
+        self.skipped = waivers_of(choices.skip)
+        self.notes = [f"Not tried, as skip asks: {WAIVERS[name]}." for name in self.skipped]
         self._mark_slots(choices)
         with blaming_the_reference("on the example arguments"):
             results, operators = self._first_run(finds_captured=choices.grad is None or choices.grad is True)

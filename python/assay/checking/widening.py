@@ -20,8 +20,8 @@ CASTS = {
     Tensor.half: torch.float16,
     Tensor.bfloat16: torch.bfloat16,
     Tensor.double: torch.float64,
-    Tensor.cfloat: torch.complex64,
-    Tensor.cdouble: torch.complex128,
+    Tensor.cfloat: torch.complex64,  # type: ignore[attr-defined]
+    Tensor.cdouble: torch.complex128,  # type: ignore[attr-defined]
 }
 DRAWS = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
 DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
@@ -75,7 +75,7 @@ class Widening(TorchFunctionMode):
             return result.to(named).to(self.dtype)
         if result is source and (named in HALVES or (named == torch.float32 and self._casts_copy)):
             result = result.clone()
-        return harness.cast_down(result, named) if named in HALVES else result  # type: ignore[no-any-return]
+        return harness.cast_down(result, named) if named in HALVES else result
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = kwargs or {}

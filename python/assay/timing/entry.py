@@ -53,6 +53,7 @@ def bench(
     families: str | Iterable[str] | None = None,
     keep: Keys = (),
     mutates: Keys = (),
+    skip: str | Iterable[str] = (),
     seed: int = 0,
 ) -> Benchmark:
     """Times `fn` and its baselines in the same rounds. Print the result, or `save` it for `assay-report`.
@@ -64,7 +65,7 @@ def bench(
             called as `fn` is. A dict gives each a name. One that cannot run is reported with its cause.
         check: The kernel must first pass `assay.check`, and the outputs of its timed calls are verified too.
         name: "<op>" or "<op>/<case>". By default, the name of `fn` and the shape of its first input.
-        precision, grad, families, keep, mutates, seed: As for `assay.check`. `grad` needs `backward`.
+        precision, grad, families, keep, mutates, skip, seed: As for `assay.check`. `grad` needs `backward`.
 
     Raises:
         CheckFailed: The kernel is wrong, or nothing could be decided. It gets no time.
@@ -76,7 +77,7 @@ def bench(
     others, chosen = named_baselines(baselines), chosen_families(imposed.families_or(families))
     if not backward and grad is not None and grad is not False:
         raise CheckError("grad chooses the gradients of a backward pass, so it needs backward=True")
-    choices = Choices(precision, grad if backward else False, keep, mutates, imposed.seed_or(seed))
+    choices = Choices(precision, grad if backward else False, keep, mutates, imposed.seed_or(seed), skip)
     with (
         callers_state(*filter(callable, others.values())),
         resettable_switches() as reset_switches,

@@ -77,7 +77,7 @@ class Examiner:
         return self.trials.run(trial, truth, on_default_stream)
 
     def _first_plan_that_passes(self, family: str) -> Finding:
-        findings = []
+        findings: list[Finding] = []
         for plan in self._plans:
             is_stock = family == STOCK
             # The first call was spent on parameters that did not match.

@@ -32,7 +32,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     def _wrap(self, module: ModuleType) -> None:
         compiler, path = COMPILERS[module.__name__]
         *owners, name = path.split(".")
-        owner = functools.reduce(lambda parent, part: getattr(parent, part, None), owners, module)  # type: ignore[arg-type]
+        owner = getattr(module, owners[0], None) if owners else module
         if compile_ := getattr(owner, name, None):
 
             @functools.wraps(compile_)
