@@ -111,6 +111,23 @@ def test_a_failure_is_named(tmp_path, code, verdict, evidence):
     assert evidence in "\n".join([result["summary"], *result["evidence"]])
 
 
+POOL_IN_CPP = """
+from torch.utils.cpp_extension import load_inline
+source = "torch::Tensor pool(torch::Tensor x) {{ return {}; }}"
+extension = load_inline("pool", [source], functions="pool")
+""" + forward("x", "return extension.pool(x)")
+
+
+@pytest.mark.parametrize(
+    ("call", "build"),
+    [("torch::max_pool1d(x.to(torch::kFloat32) * 1, 2)", "slim/pool.so"), ("max_pool1d(x, 2)", "pool.so")],
+)
+def test_slim_headers_are_tried_before_the_plain_build(tmp_path, cache, call, build):
+    judge(tmp_path, "pool", POOL_IN_CPP.format(call), "--families", "stock", "--no-bench", env=cache, exit_code=0)
+    [folder] = tmp_path.glob("cache/extensions/*")
+    assert [str(path.relative_to(folder)) for path in folder.rglob("*.so")] == [build]
+
+
 def test_a_submission_chooses_the_variant_of_the_cards_architecture(tmp_path, cache):
     kernel = '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }'
     code = "import os\nos.environ['TORCH_CUDA_ARCH_LIST'] = '8.0;9.0a'\n" + extension(cuda=kernel)

@@ -1,5 +1,6 @@
 """Builds a submission's extensions in a cache that is keyed by content, with or without a GPU."""
 
+import copy
 import fcntl
 import hashlib
 import inspect
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 from assay.judge.job import BadCall
+from assay.judge.worker.slim_headers import slim_headers
 
 # What is compiled for where no card is present: an H100.
 DEFAULT_ARCHITECTURE = "9.0"
@@ -39,6 +41,38 @@ def first_errors(log: str, folder: Path) -> str:
             excerpt = [following for following in lines[i + 1 : i + 3] if following.startswith(" ")]
             found.append("\n".join(text[:300] for text in (line, *excerpt)))
     return "\n".join(found or [line[:300] for line in lines[-10:]])
+
+
+def _joined(sources: str | list[str] | None) -> str:
+    return sources if isinstance(sources, str) else "\n".join(sources or [])
+
+
+def _load_slim(load: Callable[..., Any], options: dict[str, Any], folder: Path) -> Any:
+    """The extension from `load_inline`, built with slim headers. None if it needs the plain build."""
+    from torch.utils.cpp_extension import JIT_EXTENSION_VERSIONER
+
+    sources = _joined(options.get("cpp_sources")), _joined(options.get("cuda_sources"))
+    is_plain = "cpp_sources" not in options or not options.get("is_python_module", True) or options.get("use_pch")
+    if is_plain or options.get("no_implicit_headers") or (folder / "failed").exists():
+        return None
+    if (headers := slim_headers(*sources)) is None:
+        return None
+    (folder / "torch").mkdir(parents=True, exist_ok=True)
+    for name, text in headers.items():
+        if not (folder / name).exists() or (folder / name).read_text() != text:
+            (folder / name).write_text(text)
+    (folder / "lock").unlink(missing_ok=True)
+    paths = [str(folder), *(options.get("extra_include_paths") or [])]
+    try:
+        # PyTorch adds to the lists that it is given.
+        return load(**copy.deepcopy(options) | {"extra_include_paths": paths}, build_directory=str(folder))
+    except RuntimeError:
+        # Or the plain build would count as a second version, under another name.
+        JIT_EXTENSION_VERSIONER.entries.pop(options["name"], None)
+    except ImportError:
+        pass
+    (folder / "failed").touch()
+    return None
 
 
 class Builder:
@@ -108,7 +142,7 @@ class Builder:
             # PyTorch would wait for ever on the lock of a build that was killed.
             (folder / "lock").unlink(missing_ok=True)
             try:
-                return load(**options, build_directory=str(folder))
+                return _load_slim(load, options, folder / "slim") or load(**options, build_directory=str(folder))
             except (RuntimeError, ImportError, OSError) as error:
                 if "No space left on device" in str(error):
                     raise BadCall(f"the disk that holds {folder} is full") from error
