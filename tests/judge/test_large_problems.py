@@ -1,5 +1,6 @@
 """Truth in pieces, and the judge's own lack of memory."""
 
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from assay.checking.survey import survey_problem
 from assay.judge.formats.problem import Problem
 from assay.judge.job import Options, read_source
 from assay.judge.pipeline import Session
+from assay.judge.worker import parcels
 from assay.judge.worker.process import WorkerProcess
 
 
@@ -104,3 +106,24 @@ def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch, proble
     session.worker.stop()
     assert (result.verdict, result.summary) == ("inconclusive", "the judge has too little memory for this problem")
     assert cause in result.evidence[0]
+
+
+def test_a_parcel_keeps_values_types_and_layouts(monkeypatch):
+    memory = torch.empty(4096, dtype=torch.uint8)
+    stand_in = SimpleNamespace(share_memory=lambda n: (memory[:n], []), open_memory=lambda handle, n: memory[:n])
+    monkeypatch.setattr(parcels, "harness", stand_in)
+    tensors = [torch.randn(3, 5).T, torch.arange(9)[::2], torch.tensor(True), torch.ones(0, 2), torch.ones(7).half()]
+    room, ticket = parcels.create(parcels.contents_of(tensors))
+    for target, source in zip(room, tensors, strict=True):
+        target.copy_(source)
+    received = parcels.opened(json.loads(json.dumps(ticket)))
+    assert all(a.dtype == b.dtype and a.equal(b) for a, b in zip(received, tensors, strict=True))
+    assert received[0].stride() == tensors[0].stride()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("line", "wrong_on"), [("pass", []), ("y[-1].relu_()", ["normal"])])
+def test_large_tensors_pass_on_the_card(gpu, tmp_path, line, wrong_on):
+    (tmp_path / "large.py").write_text((PROBLEMS / "pool.py").read_text().replace("4, 3, 50", "64, 3, 200_000"))
+    code = forward("x", "y = F.max_pool1d(x, 2)", line, "return y")
+    assert judge(tmp_path, tmp_path / "large", code, "--fail-fast", device="cuda")["wrong_on"] == wrong_on

@@ -13,9 +13,9 @@ COPIES = 12
 MOST_CACHED_BYTES = 2**28
 
 
-def waiting_place(device: torch.device, size: int) -> torch.device:
+def waiting_place(device: torch.device, size: int, copies: int = COPIES) -> torch.device:
     """The device if it has plenty of room for tensors of so many bytes, and else the host."""
-    return device if device.type == "cuda" and COPIES * size <= torch.cuda.mem_get_info()[0] else CPU
+    return device if device.type == "cuda" and copies * size <= torch.cuda.mem_get_info()[0] else CPU
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

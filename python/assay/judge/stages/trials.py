@@ -9,6 +9,7 @@ import torch
 
 from assay._bridge import Tensors, harness
 from assay.checking.errors import Mismatch, NoRoom
+from assay.checking.memory import waiting_place
 from assay.checking.pipeline import Outcome
 from assay.checking.precisions import PRECISIONS
 from assay.checking.running import Protocol
@@ -19,6 +20,7 @@ from assay.judge.parameters import creation
 from assay.judge.parameters.creation import Pins
 from assay.judge.result import CRASHED, Halt
 from assay.judge.stages.preparation import KeptTruths
+from assay.judge.worker import parcels
 from assay.judge.worker.process import Message, OutOfMemory, WorkerProcess
 from assay.judge.worker.tiles import Tiling
 from assay.judge.worker.transfer import hand_over
@@ -114,10 +116,20 @@ class Trials:
 
     def prepare(self, trial: Trial) -> None:
         path = self.worker.folder / "trial.pt"
-        hand_over((trial.inputs, trial.submission_pins, trial.reference_pins), path)
+        inputs, device = trial.inputs, self.survey.protocol.device
+        is_large = parcels.is_worthwhile(inputs, device)
+        if is_large and (ticket := self.worker.ask("expect", contents=parcels.contents_of(inputs))["ticket"]):
+            parcels.copy(parcels.opened(ticket), inputs)
+            inputs = []
+        hand_over((inputs, trial.submission_pins, trial.reference_pins), path)
         self.worker.ask("prepare", protocol=trial.protocol or self.survey.protocol, trial=path, tiling=trial.tiling)
 
-    def receive(self, name: str) -> Tensors:
+    def receive(self, name: str | Message) -> Tensors:
+        """From a file's name, or a parcel's ticket."""
+        if not isinstance(name, str):
+            theirs = parcels.opened(name)
+            home = waiting_place(self.survey.protocol.device, sum(tensor.nbytes for tensor in theirs), copies=3)
+            return parcels.copy([torch.empty(t.shape, dtype=t.dtype, device=home) for t in theirs], theirs)
         path = self.worker.folder / Path(name).name
         outputs: Tensors = torch.load(path, weights_only=True, mmap=True)
         path.unlink()

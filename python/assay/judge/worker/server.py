@@ -31,7 +31,7 @@ from assay.judge.job import BadCall, Source
 from assay.judge.parameters import creation
 from assay.judge.parameters.counterparts import describe_held
 from assay.judge.result import CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, NEEDS_GPU, Halt
-from assay.judge.worker import race
+from assay.judge.worker import parcels, race
 from assay.judge.worker.calls import Calls, overwrites_earlier_result
 from assay.judge.worker.compilers import watch_compilers
 from assay.judge.worker.distances import distance
@@ -47,6 +47,8 @@ WANTS_GPU = re.compile(
     r"NVIDIA driver|CUDA GPUs|active drivers|is_cuda|CUDA tensor|cpu tensor|on (a |the )?(CUDA|GPU)", re.I
 )
 LEAST_FREE_BYTES = 2**24
+# The inputs wait on the card if it has room for so many copies of them.
+WORKER_COPIES = 7
 
 
 def _trace(error: BaseException, path: Path) -> str:
@@ -66,9 +68,13 @@ class Worker:
         self._files = 0
         self._waits = True
         self._compilers = 0
+        self._incoming: Tensors = []
+        self._outgoing: list[Tensors] = []
         # Compilers may run on several threads.
         self._lock = threading.RLock()
         self._pid = os.getpid()
+        self._inputs: Tensors = []
+        self._calls = Calls(self._launch, self._inputs, self._device, self._is_acceptable)
 
     def _send(self, **message: Any) -> None:
         with self._lock:
@@ -91,10 +97,14 @@ class Worker:
     def _announce(self, step: str, slow: bool = False) -> None:
         self._send(step=step, slow=slow)
 
-    def _save(self, tensors: Tensors) -> str:
+    def _save(self, tensors: Tensors) -> str | Message:
+        """A file's name, or a parcel's ticket."""
+        self._announce("handing over the outputs", slow=True)
+        if parcels.is_worthwhile(tensors, self._device) and (parcel := parcels.create(parcels.contents_of(tensors))):
+            self._outgoing.append(parcels.copy(parcel[0], tensors))
+            return parcel[1]
         self._files += 1
         path = self._folder / f"outputs-{self._files}.pt"
-        self._announce("handing over the outputs", slow=True)
         hand_over([tensor.cpu().contiguous() for tensor in tensors], path)
         return path.name
 
@@ -127,13 +137,21 @@ class Worker:
         slots, _ = creation.record(self._construct)
         return {"slots": list(map(asdict, slots)), "uses_cuda": self._builder.uses_cuda, "errors": self._builder.errors}
 
+    def expect(self, contents: parcels.Contents) -> Message:
+        """Makes room on the card for the next trial's inputs."""
+        self._inputs = self._calls.inputs = []
+        self._incoming, ticket = parcels.create(contents) or ([], None)
+        return {"ticket": ticket}
+
     def prepare(self, protocol: Protocol, trial: Path, tiling: Tiling | None = None) -> Message:
         """Builds the submission anew, for the inputs and parameters in the file."""
         self._protocol, self._tiling = protocol, tiling
         inputs, pins, self._reference_pins = torch.load(trial, map_location=CPU, mmap=True)
+        inputs, self._incoming = inputs or self._incoming, []
         tiles = tiling.batch // tiling.samples if tiling else 1
-        home = waiting_place(self._device, tiles * sum(tensor.nbytes for tensor in inputs))
-        self._inputs: Tensors = [tensor.to(home) for tensor in inputs]
+        self._inputs = self._calls.inputs = []
+        home = waiting_place(self._device, tiles * sum(tensor.nbytes for tensor in inputs), WORKER_COPIES)
+        self._inputs = [tensor.to(home) for tensor in inputs]
         if tiling:
             self._inputs = tiling.spread(self._inputs)
         self._calls = Calls(self._launch, self._inputs, self._device, self._is_acceptable)
@@ -157,7 +175,9 @@ class Worker:
 
     def _ask_about(self, outputs: Tensors) -> bool:
         self._send(question={"outputs": self._save(outputs)})
-        return bool(self._connection.recv())
+        is_acceptable = bool(self._connection.recv())
+        self._outgoing.clear()
+        return is_acceptable
 
     def _is_acceptable(self, outputs: Tensors) -> bool:
         return all(map(self._ask_about, self._tiles(outputs)))
@@ -266,6 +286,7 @@ class Worker:
     def serve(self) -> None:
         while True:
             name, arguments = self._connection.recv()
+            self._outgoing.clear()
             reply = self._reply(getattr(self, name), arguments)
             if "halt" not in reply:
                 release_cache()
