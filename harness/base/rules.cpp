@@ -96,7 +96,7 @@ std::optional<double> bias_limit(const Statistics& statistics, const Traits& tra
   const double by_chance =
       kPrecisionMargin * std::sqrt(statistics.noise_times_truth_squares) / statistics.truth_squares;
   const double second_order = statistics.total.noise_squares / statistics.truth_squares;
-  return std::max(constants, shared) + by_chance + second_order;
+  return std::max(std::hypot(constants, by_chance), shared) + second_order;
 }
 
 /// At 16 bits, the largest noise allows a small element to be altogether wrong. Its own noise is too unsteady to hold

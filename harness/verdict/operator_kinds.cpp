@@ -75,6 +75,13 @@ bool is_product(const Kind* kind) {
   return kind != nullptr && (*kind == Kind::kProduct || *kind == Kind::kAddedProduct || *kind == Kind::kConvolution);
 }
 
+bool accumulates(std::string_view operator_name) {
+  static const std::unordered_set<std::string_view> names{"aten::add",     "aten::sub",  "aten::addcmul",
+                                                          "aten::addcdiv", "aten::lerp", "aten::index_add"};
+  operator_name.remove_suffix(operator_name.ends_with('_') ? 1 : 0);
+  return names.contains(operator_name);
+}
+
 bool rounds_results(const c10::OperatorHandle& op, const Kind* kind) {
   static const std::unordered_set<std::string_view> selections{"abs",
                                                                "ceil",

@@ -24,6 +24,9 @@ const Kind* kind_of(const std::string& operator_name);
 
 bool is_product(const Kind* kind);
 
+/// Whether the operator adds to one of its operands, element by element.
+bool accumulates(std::string_view operator_name);
+
 /// Whether its results are computed, and so would be rounded. Those of a selection, a copy or a view are not.
 bool rounds_results(const c10::OperatorHandle& op, const Kind* kind);
 

@@ -33,6 +33,8 @@ ShakenResults shaken_run(const Runs& runs, int number, Shaking shaking) {
     }
     if (is_data && (is_narrow || (!has_narrow && role != Role::kFixed))) {
       shaker.note_format(shaken.back(), held);
+    } else if (is_data && has_narrow) {
+      shaker.note_wide(shaken.back());
     }
   }
 
@@ -40,7 +42,8 @@ ShakenResults shaken_run(const Runs& runs, int number, Shaking shaking) {
   shaken.clear();
   for (size_t i = 0; i < results.outputs.size(); ++i) {
     at::Tensor& output = results.outputs[i];
-    const Precision format = storage_format(problem.outputs[i].dtype, runs.precision);
+    const Precision format =
+        storage_format(problem.outputs[i].dtype, shaker.is_wide(output) ? Precision::kFp32 : runs.precision);
     results.formats.push_back(std::max(format, shaker.format_of(output)));
     if (output.is_floating_point() && format != Precision::kFp32 && !problem.outputs[i].is_rounded) {
       output = shaker.shaken(output, 0, 0, format);

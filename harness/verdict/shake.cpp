@@ -133,6 +133,19 @@ Precision coarsest_format(const Shaker& shaker, c10::ArrayRef<c10::IValue> value
   return format;
 }
 
+/// Whether an operand that is not broadcast is wide.
+bool has_wide_operand(const Shaker& shaker, c10::ArrayRef<c10::IValue> values) {
+  int64_t largest = 0;
+  int64_t largest_wide = -1;
+  for (const c10::IValue& value : values) {
+    if (value.isTensor() && has_memory(value.toTensor())) {
+      largest = std::max(largest, value.toTensor().numel());
+      largest_wide = std::max(largest_wide, shaker.is_wide(value.toTensor()) ? value.toTensor().numel() : -1);
+    }
+  }
+  return largest_wide == largest;
+}
+
 /// Passes the call on, with the disturbances of its kind before and after.
 template <typename PassOn>
 void shake_call(Shaker& shaker, Kind kind, const Arguments& arguments, Precision format, torch::jit::Stack& stack,
@@ -171,7 +184,11 @@ void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
   }
 
   Shaker& shaker = *current_shaker;
-  const Precision format = coarsest_format(shaker, torch::jit::last(*stack, schema.arguments().size()));
+  const auto operands = torch::jit::last(*stack, schema.arguments().size());
+  const Precision coarsest = coarsest_format(shaker, operands);
+  const bool is_wide =
+      has_wide_operand(shaker, operands) && (!stores_halves(coarsest) || shaking::accumulates(schema.name()));
+  const Precision format = is_wide ? Precision::kFp32 : coarsest;
   const bool is_step =
       !inside_a_step && (stores_halves(format) || shaker.shaking().for_boundaries) && shaking::rounds_results(op, kind);
   {
@@ -184,7 +201,7 @@ void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
   for (size_t i = 0; i < results.size(); ++i) {
     const c10::AliasInfo* alias = schema.returns()[i].alias_info();
     if (is_float64(results[i]) && (alias == nullptr || alias->isWrite())) {
-      shaker.note_format(results[i].toTensor(), format);
+      is_wide ? shaker.note_wide(results[i].toTensor()) : shaker.note_format(results[i].toTensor(), format);
       if (is_step) {
         shaker.round_step(results[i].toTensor(), format);
       }
@@ -223,6 +240,17 @@ void Shaker::note_format(const at::Tensor& tensor, Precision format) {
     Held& held = held_.try_emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl(), format).first->second;
     held.format = std::max(held.format, format);
   }
+}
+
+void Shaker::note_wide(const at::Tensor& tensor) {
+  if (has_memory(tensor)) {
+    held_.try_emplace(tensor.storage().unsafeGetStorageImpl(), tensor.storage().getWeakStorageImpl(), Precision::kFp32);
+  }
+}
+
+bool Shaker::is_wide(const at::Tensor& tensor) const {
+  return !held_.empty() && has_memory(tensor) && held_.contains(tensor.storage().unsafeGetStorageImpl()) &&
+         !stores_halves(format_of(tensor));
 }
 
 Precision Shaker::format_of(const at::Tensor& tensor) const {

@@ -53,6 +53,10 @@ class Shaker {
   void note_format(const at::Tensor& tensor, Precision format);
   [[nodiscard]] Precision format_of(const at::Tensor& tensor) const;
 
+  /// Says that it is float32 on purpose, beside 16-bit tensors, as master weights are. So is what is added to it.
+  void note_wide(const at::Tensor& tensor);
+  [[nodiscard]] bool is_wide(const at::Tensor& tensor) const;
+
   /// Rounds the float64 result of one such step in place, without a limit on its range.
   void round_step(const at::Tensor& tensor, Precision format);
 
@@ -71,6 +75,7 @@ class Shaker {
   struct Held {
     /// Keeps the address from being used again, but not the values alive.
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    /// kFp32 for a wide one.
     Precision format;
   };
 

@@ -16,12 +16,15 @@ struct PairCount {
 using Probe = std::function<Tensors(int number, double sign)>;
 
 /// For each of the outputs: how far the probes have seen each element jump. Infinite throughout if the last pair still
-/// found new jumps, as among many equal values, since then a right result may hold one that was never seen.
+/// found new jumps, as among many equal values, since then a right result may hold one that was never seen. For the
+/// same reason, if jumps still widened after the first pairs, each counts as the largest.
 Tensors find_jumps(const std::vector<Expected>& expected, const std::vector<size_t>& outputs, const Probe& probe,
                    PairCount pairs) {
   Tensors jumps(outputs.size());
   std::vector<int64_t> counts(outputs.size());
   std::vector<bool> grew(outputs.size(), true);
+  std::vector<bool> widened_late(outputs.size(), false);
+  const bool is_search = pairs.least < pairs.most;
   for (int pair = 0; pair < pairs.most && (pair < pairs.least || std::ranges::count(grew, true) > 0); ++pair) {
     for (const double sign : {1, -1}) {
       const Tensors results = probe(pair, sign);
@@ -34,6 +37,9 @@ Tensors find_jumps(const std::vector<Expected>& expected, const std::vector<size
         if (output.noise.defined()) {
           jump.masked_fill_(jump.le(output.noise / 4), 0);
         }
+        if (is_search && pair >= 2 && !widened_late[k]) {
+          widened_late[k] = jump.gt(jumps[k] * 1.5).any().item<bool>();
+        }
         jumps[k] = jumps[k].defined() ? jumps[k].maximum(jump) : jump;
       }
     }
@@ -45,8 +51,10 @@ Tensors find_jumps(const std::vector<Expected>& expected, const std::vector<size
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (counts[k] == 0) {
       jumps[k] = at::Tensor();
-    } else if (grew[k] && pairs.least < pairs.most) {
+    } else if (grew[k] && is_search) {
       jumps[k].fill_(HUGE_VAL);
+    } else if (widened_late[k]) {
+      jumps[k].masked_fill_(jumps[k].gt(0), jumps[k].max());
     }
   }
   return jumps;

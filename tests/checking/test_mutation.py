@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import torch
 from variants import HONEST, WRONG, arguments_of
 
 import assay
@@ -23,6 +24,11 @@ def test_an_honest_kernel_passes(variant, dtype, device):
     for seed in SEEDS:
         report = assay.check(*arguments_of(variant, dtype, device, seed), seed=seed, skip=variant.skip)
         assert list(report.families.values()).count("passed") >= 2
+
+
+def test_the_winner_among_many_equal_maxima_may_be_one_that_no_probe_chose():
+    for name in ("first_of_equal_maxima", "last_of_equal_maxima"):
+        assay.check(*arguments_of(HONEST[name], torch.float16, "cpu", 3), seed=3, families="stock,integers")
 
 
 @pytest.mark.parametrize(("variant", "dtype"), cases(WRONG))

@@ -13,6 +13,7 @@ from assay.checking.widening import computable, is_float8, stored_as
 
 STOCK = "stock"
 NORMAL = "normal"
+TINY = "tiny"
 
 
 @dataclass(frozen=True)

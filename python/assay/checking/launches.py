@@ -1,7 +1,9 @@
 """The ways in which the candidate is run on one set of values. Each gives its outputs, and then its gradients."""
 
+import itertools
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -9,12 +11,18 @@ from torch import Tensor
 
 from assay._bridge import Tensors, harness, lent
 from assay.checking.calls import Pass, Side
+from assay.checking.errors import Mismatch
 from assay.checking.layouts import VIEWS, copy_into, layout_of
 from assay.checking.pipeline import Launch
+from assay.checking.red_zones import RedZones
 from assay.checking.slots import Slot
 from assay.checking.subject import Subject
 from assay.checking.trees import as_real, like
 from assay.checking.waivers import INPUTS_GUARD, WRITES
+from assay.checking.widening import computable
+
+# Fewer may be roundings that fell the other way.
+LEAST_UPDATES = 8
 
 
 @dataclass
@@ -50,6 +58,27 @@ class Launches:
     def plain(self) -> Tensors:
         return self._run(self.subject.candidate, self.subject.copies(self.inputs), self._upstream_copies())
 
+    def first(self, is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
+        """A plain call, with red zones after what it allocates."""
+        inputs, upstream = self.subject.copies(self.inputs), self._upstream_copies()
+        with RedZones() as zones:
+            outputs = self._run(self.subject.candidate, inputs, upstream)
+        return outputs, zones.findings()
+
+    def unwritten(self, outputs: Tensors) -> dict[str, str]:
+        """An update may be too small for the verdict to miss it. It must not be left out altogether."""
+        subject = self.subject
+        for slot, given in zip(subject.slots, self.inputs, strict=True):
+            if slot.is_written and not slot.is_buffer:
+                before, i = computable(as_real(given)), subject.outputs.index(f"{slot.name} after the call")
+                if computable(outputs[i]).equal(before):
+                    changed = int((computable(self.of_the_reference()[i]) != before).count_nonzero())
+                    if changed >= LEAST_UPDATES:
+                        return {
+                            "writes": f"it leaves '{slot.name}' as it was, where the reference changes {changed} values"
+                        }
+        return {}
+
     def of_the_reference(self) -> Tensors:
         missing = self.missing
         outputs = self._run(self.subject.reference, self.subject.copies(self.inputs), self._upstream_copies())
@@ -73,7 +102,9 @@ class Launches:
         outputs = subject.forward_values(first)
         other = subject.candidate.forward(subject.copies(subject.values.others(self.inputs)))
         outputs += self._gradients(first, self._upstream_copies())
-        subject.gradients(other, {name: gradient * -2 for name, gradient in self.upstream.items()})
+        # The shapes of outputs may depend on the values.
+        with suppress(Mismatch):
+            subject.gradients(other, {name: gradient * -2 for name, gradient in self.upstream.items()})
         return outputs
 
     def second_backward(self) -> Tensors:
@@ -83,12 +114,15 @@ class Launches:
         return outputs + self._gradients(forward, self._upstream_copies())
 
     def guarded(self, is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
-        slots, upstream = self.subject.slots, self.upstream
+        slots, upstream, calls = self.subject.slots, self.upstream, itertools.count()
 
         def launch(*buffers: Tensor) -> Tensors:
             tensors = [like(buffer, t) for buffer, t in zip(buffers, (*self.inputs, *upstream.values()), strict=True)]
             gradients = dict(zip(upstream, tensors[len(slots) :], strict=True))
-            return self._run(self.subject.candidate, tensors[: len(slots)], gradients)
+            # The first call has other values, on which the shapes of outputs may depend.
+            with suppress(Mismatch) if next(calls) == 0 else nullcontext():
+                return self._run(self.subject.candidate, tensors[: len(slots)], gradients)
+            return []
 
         # The guards place their buffers as these lie.
         inputs = [

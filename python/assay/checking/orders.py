@@ -12,6 +12,10 @@ from assay.checking.pipeline import Launch
 from assay.checking.watching import Watcher
 
 GUARD = "order"
+# Computed keys whose relative difference is less than this may change places by rounding.
+NEAR_TIE = {"fp16": 2**-8, "bf16": 2**-5}
+# With more rows than this near a tie, too little of a gradient would be left to check.
+MAX_TIED_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,33 @@ def _as_given_by(order: _Order, output: Tensor) -> _Order | None:
 
 
 class Orders:
-    def __init__(self, run_reference: Callable[[], Tensors], inputs: Tensors) -> None:
+    def __init__(self, run_reference: Callable[[], Tensors], inputs: Tensors, precision: str) -> None:
+        self._tolerance = NEAR_TIE.get(precision, 0)
         with _Sorts() as sorts:
             self.outputs = run_reference()
         self._orders: dict[int, _Order] = {}
+        self._computed: list[_Order] = []
         for order in sorts.orders:
             alike = [t for t in inputs if (t.shape, t.dtype) == (order.keys.shape, order.keys.dtype)]
             is_exact = any(bool(_equal(t.to(order.keys.device), order.keys).all()) for t in alike)
+            self._computed += [] if is_exact else [order]
             for i, output in enumerate(self.outputs):
                 if found := _as_given_by(order, output):
                     self._orders[i] = replace(found, is_exact=is_exact)
+
+    def _are_near(self, a: Tensor, b: Tensor) -> Tensor:
+        return _equal(a, b) | ((a.double() - b.double()).abs() <= self._tolerance * b.abs() * b.is_floating_point())
+
+    def without_near_ties(self, upstream: Tensor) -> Tensor:
+        """Zero in the rows where an honest kernel may choose other elements, and so give another gradient."""
+        for order in self._computed:
+            rows, count = order.keys.shape[:-1], order.indices.size(-1)
+            if self._tolerance and order.axis in (-1, len(rows)) and upstream.shape[: len(rows)] == rows:
+                chosen = order.keys.sort(descending=order.descending).values[..., : count + 1]
+                is_tied = self._are_near(chosen[..., 1:], chosen[..., :-1]).any(-1)
+                if is_tied.float().mean() <= MAX_TIED_SHARE:
+                    upstream = upstream.masked_fill(is_tied.reshape(*rows, *[1] * (upstream.dim() - len(rows))), 0)
+        return upstream
 
     def _put_in_order(self, outputs: Tensors, i: int, truth: Tensor) -> str:
         """Gives a valid output the truth's order, in place in the list. Returns why it is not valid."""
@@ -85,7 +106,9 @@ class Orders:
             indices = indices.gather(axis, places)
             for j in [j for j, output in enumerate(outputs) if output.shape == shape]:
                 outputs[j] = laid_out(outputs[j]).gather(axis, places).reshape(shape)
-        is_tie = _equal(keys.gather(axis, indices), keys.gather(axis, laid_out(truth)))
+        is_tie = (_equal if order.is_exact else self._are_near)(
+            keys.gather(axis, indices), keys.gather(axis, laid_out(truth))
+        )
         outputs[i] = torch.where(is_tie, laid_out(truth), indices).to(outputs[i].dtype).reshape(shape)
         return "points to values that are not in order" if order.is_exact and not is_tie.all() else ""
 

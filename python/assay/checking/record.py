@@ -29,7 +29,9 @@ class Record:
     def add_failures(self, family: str, variation: str, outcome: Outcome, missing: set[str]) -> None:
         add = self.report.failures.append
         for name, detail in outcome.failed_guards.items():
-            add(Failure(None, family, variation, name, f"guard '{name}': {detail}"))
+            # A verdict that names the tensor says as much.
+            if name != "writes" or not outcome.wrong_outputs:
+                add(Failure(None, family, variation, name, f"guard '{name}': {detail}"))
         for verdict in outcome.wrong_outputs:
             if verdict.output in missing:
                 text = f"{verdict.output}: missing, since the backward pass gives None for it"

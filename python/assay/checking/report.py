@@ -105,7 +105,8 @@ class Report:
             lines.append(textwrap.indent(failure.text, "  "))
         if errors := self.errors:
             multiples = ", ".join(
-                f"{name} {ratio:.2g}x" if ratio < 10 else f"{name} {ratio:.0f}x" for name, ratio in errors.items()
+                f"{name} {ratio:.0f}x" if 10 <= ratio < 1e6 else f"{name} {ratio:.2g}x"
+                for name, ratio in errors.items()
             )
             lines.append(f"rms error as a multiple of an honest kernel's: {multiples}")
         lines += self._family_lines() + [f"note: {note}" for note in self.notes]

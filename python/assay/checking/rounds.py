@@ -2,16 +2,17 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import torch
 
 from assay._bridge import Tensors
+from assay.checking.advice import advice_on_failure, advice_on_pass
 from assay.checking.errors import CheckError, Mismatch
 from assay.checking.expectation import Expectation, expecting
-from assay.checking.families import NORMAL, STOCK, Family
+from assay.checking.families import NORMAL, STOCK, TINY, Family
 from assay.checking.heat import heat_map
 from assay.checking.launches import Launches, once
 from assay.checking.layouts import VIEWS, changes
@@ -78,7 +79,10 @@ class Rounds:
         checked: Launch = watched
         try:
             if self.subject.sorts and has_reference:
-                orders, truths = Orders(launches.of_the_reference, launches.inputs), expectation.truths()
+                orders, truths = (
+                    Orders(launches.of_the_reference, launches.inputs, self.subject.precision),
+                    expectation.truths(),
+                )
                 checked, own_result = orders.around(watched, truths), lambda: orders.own_result(truths)
             outcome = expectation.check(checked, own_result, diagnose=not variation and family in (STOCK, NORMAL))
         except Mismatch as error:
@@ -187,7 +191,13 @@ class Rounds:
     def launches_for(self, inputs: Tensors, family: str, outputs: list[str] | None = None) -> Launches:
         subject = self.subject
         names = subject.differentiable if outputs is None else outputs
-        return Launches(subject, inputs, {n: subject.values.upstream(n, subject.results[n], family) for n in names})
+        launches = Launches(subject, inputs, {n: subject.values.upstream(n, subject.results[n], family) for n in names})
+        if subject.sorts and names:
+            # If the reference cannot take these values, its truth says so.
+            with suppress(Exception):
+                orders = Orders(Launches(subject, inputs, {}).of_the_reference, inputs, subject.precision)
+                launches.upstream = {name: orders.without_near_ties(g) for name, g in launches.upstream.items()}
+        return launches
 
     @contextmanager
     def expecting(self, launches: Launches, family: str) -> Iterator[Expectation]:
@@ -204,7 +214,7 @@ class Rounds:
     def _vary_upstream(self, inputs: Tensors, family: str) -> None:
         names = self.subject.differentiable
         variations = {}
-        if any(self.subject.results[name].numel() > 1 for name in names):
+        if any(self.subject.results[name].numel() > 1 for name in names) and not self.subject.sorts:
             # As the backward pass of a sum gives it.
             expanded = variations["with an expanded upstream gradient"] = self.launches_for(inputs, family)
             expanded.upstream = {
@@ -234,7 +244,14 @@ class Rounds:
                 was and not now for was, now in zip(self._is_finite, is_finite, strict=True)
             ):
                 return "the reference is not finite"
-            self.must_run(expectation, launches, family.name, "", once(launches.plain))
+            is_first = not any(round.status != "skipped" for round in self.report.rounds)
+            plain = launches.first if is_first else once(launches.plain)
+
+            def launch(is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
+                outputs, guards = plain(is_acceptable)
+                return outputs, guards | launches.unwritten(outputs)
+
+            self.must_run(expectation, launches, family.name, "", launch)
             varies_calls = varies_calls and self.report.rounds[-1].status != "skipped"
             if varies_calls:
                 self.vary_calls(expectation, launches, family.name)
@@ -249,6 +266,8 @@ class Rounds:
         if not family.applies or not self.subject.values.can_vary:
             return "the call has nothing that it varies"
         types = {as_real(slot.example).dtype for slot in self.subject.slots}
+        if family.name == TINY and not any(map(is_float8, types)):
+            return ""
         if self.subject.precision in family.excluded_at:
             return f"outside the range of {self.subject.precision}"
         if family.needs_float32_range and (narrow := [t for t in types if t == torch.float16 or is_float8(t)]):
@@ -294,5 +313,7 @@ class Rounds:
                 if family.name == NORMAL and not self._has_varied_calls and families[0].name == STOCK:
                     self._try_family(families[0], varies_calls=True)
         except Stop:
+            self.report.notes += advice_on_failure(self.report)
             return
+        self.report.notes += advice_on_pass(self.subject)
         self.require_decisions()

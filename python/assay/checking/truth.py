@@ -37,7 +37,7 @@ class Truth:
         def run() -> Tensors:
             return [out.to(survey.home, copy=True) for out in runner(*(t.to(protocol.device) for t in inputs))]
 
-        self._orders = Orders(run, inputs) if survey.sorts else None
+        self._orders = Orders(run, inputs, survey.precision) if survey.sorts else None
         # PyTorch's own result, in the problem's types.
         self.stock_outputs = self._orders.outputs if self._orders else run()
         runner.reset()

@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from assay._bridge import Tensors, harness
 from assay.checking.description import NO_AXIS, Described, as_text, describe
-from assay.checking.families import STOCK, Family, families_for
+from assay.checking.families import STOCK, TINY, Family, families_for
 from assay.checking.slots import Slot
 from assay.checking.structure import Structure, structure_of
 from assay.checking.trees import as_real, like
 from assay.checking.widening import computable, is_float8, stored_as
 
 FIXED = Structure("fixed")
+STATISTICS = {"running_mean": Structure("bias"), "running_var": Structure("gain")}
+# The size of the family `tiny`, and what stands in for it where half must hold the values and their squares.
+TINY_SIZE = 1e-9
+TINY_HALF_SIZE = 2**-8
 
 
 def _numbers(tensor: Tensor) -> Tensor:
@@ -22,6 +27,8 @@ def _numbers(tensor: Tensor) -> Tensor:
 def _structure(slot: Slot, first: Tensor | None) -> Structure:
     """`first` is the first floating-point argument, which is taken to be the data."""
     values = _numbers(slot.example)
+    if slot.is_buffer and not slot.is_kept and (statistic := STATISTICS.get(slot.name.rpartition(".")[2])):
+        return statistic
     if slot.is_kept or slot.is_buffer or not values.is_floating_point() or not values.numel() or 0 in values.stride():
         return FIXED
     low, high = (float(value) for value in values.aminmax())
@@ -47,8 +54,9 @@ def _structure(slot: Slot, first: Tensor | None) -> Structure:
 
 
 class Values:
-    def __init__(self, slots: list[Slot], seed: int) -> None:
+    def __init__(self, slots: list[Slot], seed: int, precision: str) -> None:
         self._slots, self._seed = slots, seed
+        self._has_halves = precision == "fp16" or any(as_real(s.example).dtype == torch.float16 for s in slots)
         self._device = slots[0].example.device
         first = next((s.example for s in slots if s.places and as_real(s.example).is_floating_point()), None)
         self.structures = [_structure(slot, first) for slot in slots]
@@ -89,6 +97,8 @@ class Values:
         stock = _numbers(example)
         wide = Described(**{**vars(self.described[i]), "dtype": "float32"})
         values = self._generate(wide, family)
+        if family == TINY and self._has_halves and values.abs().max() < 100 * TINY_SIZE:
+            values *= TINY_HALF_SIZE / TINY_SIZE
         if not structure.is_plain:
             values = structure.imposed_on(values, stock.contiguous())
         if self._sizes[i] != 1:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from assay._bridge import harness
+from assay.checking.errors import CheckError
 from assay.checking.trees import graph_nodes
 
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -77,6 +78,14 @@ class Widening(TorchFunctionMode):
             result = result.clone()
         return harness.cast_down(result, named) if named in HALVES else result
 
+    def _bits_as(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        """A view as another type. Only its size tells which type the values were meant to have."""
+        if not tensor.is_floating_point():
+            return self.widened(tensor.view(dtype))  # type: ignore[no-any-return]
+        if dtype.itemsize != torch.float32.itemsize:
+            raise CheckError(f"the reference views floating-point values as {dtype}, which float64 cannot follow")
+        return tensor if dtype.is_floating_point else tensor.float().view(dtype)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = kwargs or {}
         wide_args = self.widened(tuple(args))
@@ -86,6 +95,10 @@ class Widening(TorchFunctionMode):
         if func in (Tensor.to, Tensor.type):
             named = next((value for value in (*args, *given.values()) if isinstance(value, torch.dtype)), None)
             return self._after_cast(func(*wide_args, **wide_kwargs), wide_args[0], named)
+        if func is Tensor.view and (
+            named := next((v for v in (*args, *given.values()) if isinstance(v, torch.dtype)), None)
+        ):
+            return self._bits_as(wide_args[0], named)
         # A seed gives other numbers in float64, so they are drawn as the candidate draws them.
         if func in DRAWS:
             return func(*wide_args, **{**wide_kwargs, "dtype": torch.float32}).to(self.dtype)

@@ -8,6 +8,7 @@ import torch
 
 from assay._bridge import Tensors, harness, lent
 from assay.checking.layouts import VIEWS, changes, copy_into, layout_of
+from assay.checking.red_zones import RedZones
 from assay.checking.structure import Structure, inputs_for_round
 from assay.checking.switches import resettable_switches
 from assay.judge.worker.distances import Farthest, same_bits
@@ -32,6 +33,13 @@ class Calls:
 
     def plain(self) -> Tensors:
         return [output.clone() for output in self.launch(*self._copies())]
+
+    def first(self) -> tuple[Tensors, dict[str, str]]:
+        """A plain call, with red zones after what it allocates."""
+        inputs = self._copies()
+        with RedZones() as zones:
+            outputs = self.launch(*inputs)
+        return [output.clone() for output in outputs], zones.findings()
 
     def guarded(self, structures: list[Structure], on_default_stream: bool) -> tuple[Tensors, dict[str, str]]:
         # Upstream gradients have no structure.

@@ -200,7 +200,9 @@ class Worker:
         # The stream guard must find the launch still queued.
         self._waits = on_default_stream
         calls = self._calls
-        first = calls.plain() if first_call else None
+        first, strays = calls.first() if first_call else (None, {})
+        if first is not None and strays:
+            return self._answer(first, strays) | {"first_call_differs": False}
         outputs, findings = calls.guarded(structures, on_default_stream) if guarded else (calls.plain(), {})
         differs = first is not None and (len(first) != len(outputs) or any(map(distance, first, outputs)))
         if first is not None and differs:
