@@ -60,7 +60,12 @@ def test_a_librarys_buffer_for_the_backward_pass_is_no_intermediate(device):
 
 def test_room_on_the_card_is_asked_for_in_bytes(monkeypatch):
     asked = []
-    monkeypatch.setattr("assay.checking.survey.waiting_place", lambda device, size: asked.append(size) or device)
+
+    def waiting_place(device, size, copies=None):
+        asked.extend([] if copies else [size])
+        return device
+
+    monkeypatch.setattr("assay.checking.survey.waiting_place", waiting_place)
     survey = survey_problem(Problem(read_source(PROBLEMS / "softmax.py"), 0), torch.device("cpu"), training=True)
     # The input, the output, and the largest intermediate, which is the output again.
     assert asked == [3 * survey.stock[0].nbytes]

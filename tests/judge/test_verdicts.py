@@ -109,6 +109,13 @@ def test_work_left_on_a_side_stream_earns_no_speedup(gpu, tmp_path):
 
 
 @pytest.mark.gpu
+def test_parameters_are_matched_on_the_card(gpu, tmp_path):
+    for name in ("transposed_and_folded", "other_initialization", "final_state"):
+        judge(tmp_path, *HONEST[name][:2], "--no-bench", "--families", "stock,normal", device="cuda", exit_code=0)
+    assert "normal" in judge(tmp_path, *WRONG["renamed_and_ignores_gain"][:2], "--fail-fast", device="cuda")["wrong_on"]
+
+
+@pytest.mark.gpu
 def test_a_shared_card_is_noted(gpu, tmp_path):
     def listed():
         return subprocess.check_output(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]).split()

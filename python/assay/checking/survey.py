@@ -23,6 +23,8 @@ from assay.checking.widening import computable
 
 # For each tensor, the axis that holds the batch, if one does.
 Axes = list[int | None]
+# The stock inputs are surveyed on the card if it has room for so many copies of them.
+SURVEY_COPIES = 10
 
 
 class Subject(typing.Protocol):
@@ -222,6 +224,8 @@ def survey_problem(problem: Subject, device: torch.device, training: bool, dtype
     if dtype is not None:
         pairs = {hole.index for hole in tree_leaves(arguments) if isinstance(hole, Hole) and hole.is_complex}
         stock = [t.to(dtype) if t.is_floating_point() and i not in pairs else t for i, t in enumerate(stock)]
+    place = waiting_place(device, sum(tensor.nbytes for tensor in stock), SURVEY_COPIES)
+    stock = [tensor.to(place) for tensor in stock]
     protocol = Protocol(arguments, device, problem.seed, training, stateful=True, dtype=dtype)
     restoring = Runner(problem.reference(), protocol)
 
@@ -242,9 +246,12 @@ def survey_problem(problem: Subject, device: torch.device, training: bool, dtype
     updated = [name for name, before in buffers.items() if name in held and not _are_close([held[name]], [before], 0)]
     size = sum(tensor.nbytes for tensor in stock + outputs)
     home = waiting_place(device, size + torch.float32.itemsize * operators.largest_result)
-    stock = [tensor.to(home) for tensor in stock]
+    if waiting_place(place, size + torch.float32.itemsize * operators.largest_result, copies=2) != place:
+        stock = [tensor.cpu() for tensor in stock]
     protocol.overwritten = tuple(
-        i for i, t in enumerate(given) if t._version != versions[i] or not _are_close([t.to(home)], [stock[i]], 0)
+        i
+        for i, t in enumerate(given)
+        if t._version != versions[i] or not _are_close([t.to(stock[i].device)], [stock[i]], 0)
     )
     outputs += [given[i] for i in protocol.overwritten]
     del given
@@ -268,4 +275,5 @@ def survey_problem(problem: Subject, device: torch.device, training: bool, dtype
         updated=updated,
     )
     find_batch(survey, run, outputs)
+    survey.stock = [tensor.to(home) for tensor in stock]
     return survey

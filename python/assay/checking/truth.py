@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from assay._bridge import Tensors, harness, lent
 from assay.checking.description import as_text, describe
 from assay.checking.errors import NoRoom
-from assay.checking.memory import CPU, release_cache
+from assay.checking.memory import CPU, release_cache, waiting_place
 from assay.checking.orders import Orders
 from assay.checking.pipeline import Derived, Launch, Outcome, Request, run_pipeline
 from assay.checking.running import Runner, held_tensors, seed_everything
@@ -41,7 +41,8 @@ class Truth:
         # PyTorch's own result, in the problem's types.
         self.stock_outputs = self._orders.outputs if self._orders else run()
         runner.reset()
-        self._runner = Runner(module, replace(protocol, device=CPU, dtype=None, kinds=None))
+        home = waiting_place(survey.home, sum(tensor.nbytes for tensor in held_tensors(module).values()))
+        self._runner = Runner(module, replace(protocol, device=home, dtype=None, kinds=None))
         self._held = held_tensors(module)
         self._expected: dict[tuple[str, bool], Derived] = {}
         self._open_scopes = ExitStack()

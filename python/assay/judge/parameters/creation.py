@@ -22,6 +22,7 @@ FILLS = {"uniform_", "normal_", "fill_", "zero_"}
 FACTORIES = {"lift_fresh", "normal"} | {
     form.format(name) for name in ("ones", "zeros", "full", "rand", "randn") for form in ("{}", "{}_like", "new_{}")
 }
+DRAWS = {"uniform_", "normal_", "rand", "randn"}
 STATISTICS = ("running_mean", "running_var")
 
 Constructor = Callable[[], torch.nn.Module]
@@ -54,6 +55,20 @@ class Slot:
         return self.key.startswith("#")
 
 
+@dataclass(frozen=True)
+class Deferral:
+    """The constructor never reads this creation. So it need not be drawn, and can be set afterwards on any device."""
+
+    # Of the parameter or buffer that it is. None if nothing holds it.
+    name: str | None
+    # After it was drawn.
+    random_state: Tensor
+
+
+# By Slot.key.
+Deferrals = dict[str, Deferral]
+
+
 def _describe(key: str, tensor: Tensor) -> Slot:
     flat = tensor.detach().cpu().contiguous().view(-1)
     return Slot(key, list(tensor.shape), fingerprint(flat), float(flat[0]) if bool((flat == flat[0]).all()) else None)
@@ -71,28 +86,42 @@ def _is_whole(tensor: Tensor) -> bool:
     return tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
 
 
+def _is_creation(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.numel() > 0 and _is_whole(tensor)
+
+
 class _Creations(Watcher):
     """Numbers the creations, and tells `on_creation` of each."""
 
-    def __init__(self, on_creation: Callable[[str, Tensor], None]) -> None:
+    def __init__(self, on_creation: Callable[[str, Tensor], None], undrawn: Deferrals | None = None) -> None:
         super().__init__()
-        self._on_creation = on_creation
+        self._on_creation, self._undrawn = on_creation, undrawn or {}
+        self.read: set[str] = set()
         self._count = 0
         self.sources: dict[int, frozenset[str]] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, options = getattr(func, "_opname", ""), kwargs or {}
+        deferral = self._undrawn.get(f"#{self._count}")
+        if deferral and name in DRAWS and not options.get("generator") and "out" not in options:
+            like = args[0] if name in FILLS else func(*args, **options | {"device": "meta"})
+            if _is_creation(like):
+                torch.set_rng_state(deferral.random_state)
+                result = like if name in FILLS else torch.empty_like(like, device="cpu")
+                self.saw(name, (args, kwargs), result)
+                return result
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
     def saw(self, name: str, arguments: Any, results: Any) -> None:
         read = _tensors_in(arguments)
         if name == "copy_" and read and _is_whole(read[0]):
             read = read[1:]
         inherited = frozenset().union(*(self.sources.get(_storage(t), ()) for t in read if "empty" not in name))
+        if name not in FILLS and name not in ("detach", "alias"):
+            self.read |= inherited
         for tensor in _tensors_in(results):
             self.sources[_storage(tensor)] = inherited
-            if (
-                (name in FILLS or name in FACTORIES)
-                and tensor.is_floating_point()
-                and tensor.numel()
-                and _is_whole(tensor)
-            ):
+            if (name in FILLS or name in FACTORIES) and _is_creation(tensor):
                 key = f"#{self._count}"
                 self._count += 1
                 self.sources[_storage(tensor)] = frozenset([key])
@@ -110,8 +139,9 @@ def _noting_statistics(names: dict[int, str], kept: list[Tensor]) -> Iterator[No
         yield
 
 
-def record(construct: Constructor) -> tuple[list[Slot], Pins]:
-    """The constructor's slots, and their values."""
+def record(construct: Constructor, deferrals: Deferrals | None = None) -> tuple[list[Slot], Pins]:
+    """The constructor's slots, and their values. `deferrals` is filled in."""
+    random_states: dict[str, Tensor] = {}
     slots: dict[str, Slot] = {}
     values: Pins = {}
 
@@ -119,6 +149,8 @@ def record(construct: Constructor) -> tuple[list[Slot], Pins]:
         slots[key] = _describe(key, tensor)
         slots[key].sources = [key]
         values[key] = tensor.detach().cpu().clone()
+        if tensor.is_cpu:
+            random_states[key] = torch.get_rng_state()
 
     statistics: dict[int, str] = {}
     # Held to the end, so that no other tensor takes their addresses.
@@ -145,16 +177,29 @@ def record(construct: Constructor) -> tuple[list[Slot], Pins]:
         for slot in origins:
             slot.is_live = True
             slot.is_learned |= isinstance(tensor, torch.nn.Parameter)
+    if deferrals is not None:
+        movable = {None, *dict(module.named_parameters()), *dict(module.named_buffers())}
+        used = creations.read.union(*(slot.sources for slot in slots.values() if not slot.is_creation))
+        unused = [key for key in random_states if key not in used and slots[key].name in movable]
+        deferrals |= {key: Deferral(slots[key].name, random_states[key]) for key in unused}
     return list(slots.values()), values
 
 
-def build(construct: Constructor, pins: Pins) -> torch.nn.Module:
+def build(construct: Constructor, pins: Pins, deferrals: Deferrals | None = None) -> torch.nn.Module:
+    """A deferred tensor ends up on the device of its pin."""
+    deferred = {key: deferral for key, deferral in (deferrals or {}).items() if key in pins or deferral.name is None}
+
     def pin(key: str, tensor: Tensor) -> None:
-        if key in pins:
+        if key in pins and key not in deferred:
             tensor.data.copy_(pins[key].reshape(tensor.shape))
 
-    with _Creations(pin):
+    with _Creations(pin, deferred):
         module = construct()
-    for name, tensor in held_tensors(module).items():
+    held = held_tensors(module)
+    for name, tensor in held.items():
         pin(name, tensor)
+    for key, deferral in deferred.items():
+        if deferral.name is not None:
+            tensor = held[deferral.name]
+            tensor.data = torch.empty_like(tensor, device=pins[key].device).copy_(pins[key].reshape(tensor.shape))
     return module

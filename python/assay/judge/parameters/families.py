@@ -4,6 +4,7 @@ import torch
 
 from assay.checking.description import Described, describe
 from assay.checking.families import STOCK, InputFamilies, families_for
+from assay.checking.memory import waiting_place
 from assay.checking.survey import Survey
 from assay.judge.parameters.creation import Pins, Slot
 from assay.judge.parameters.matching import is_varied
@@ -21,7 +22,9 @@ def _role(slot: Slot, value: torch.Tensor) -> str:
 class Families(InputFamilies):
     def __init__(self, survey: Survey, slots: list[Slot], values: Pins) -> None:
         super().__init__(survey)
-        self._values = values
+        self._home = waiting_place(survey.protocol.device, sum(value.nbytes for value in values.values()))
+        self._values = {key: value.to(self._home) for key, value in values.items()}
+        values = self._values
         self._slots = {slot.key: slot for slot in slots if is_varied(slot, survey.protocol.training)}
         self._parameters: list[Described] = []
         for key, slot in self._slots.items():
@@ -47,6 +50,6 @@ class Families(InputFamilies):
         values = dict(self._values)
         for described in self._parameters:
             if family != STOCK and described.role != "fixed":
-                value = self._generate(described, family).cpu()
+                value = self._generate(described, family).to(self._home)
                 values[described.name] = value * (self._slots[described.name].constant or 1)
         return values

@@ -46,7 +46,10 @@ class Preparation:
         self._options, self._device = options, device
         set_switches(switches_for(options.precision))
         self.problem = Problem(source, options.seed)
-        self.slots, self._values = creation.record(self.problem.reference)
+        self.deferrals: creation.Deferrals = {}
+        self.slots, self._values = creation.record(
+            self.problem.reference, self.deferrals if device.type == "cuda" else None
+        )
         self._keeps_truths = keeps_truths
         self.has_constant_output: bool | None = None
 

@@ -99,6 +99,7 @@ class Trials:
         self.notes: list[str] = []
         # Whether wrong values are tried against the looser precisions, each of which costs a truth.
         self.diagnoses = True
+        self.deferrals: creation.Deferrals = {}
         self.kept_truths: KeptTruths | None = None
         # Whether a first call has given other bits than the calls after it.
         self.first_call_differs = False
@@ -112,16 +113,21 @@ class Trials:
         return compute() if self.kept_truths is None or trial.key is None else self.kept_truths.get(trial.key, compute)
 
     def reference_for(self, trial: Trial) -> torch.nn.Module:
-        return creation.build(self._construct, trial.reference_pins)
+        return creation.build(self._construct, trial.reference_pins, self.deferrals)
 
     def prepare(self, trial: Trial) -> None:
+        pins = trial.submission_pins, trial.reference_pins
+        values = list({id(value): value for side in pins for value in side.values()}.values())
+        places = {id(value): len(trial.inputs) + i for i, value in enumerate(values)}
+        tensors = trial.inputs + values
+        is_large = parcels.is_worthwhile(tensors, self.survey.protocol.device)
+        if is_large and (ticket := self.worker.ask("expect", contents=parcels.contents_of(tensors))["ticket"]):
+            parcels.copy(parcels.opened(ticket), tensors)
+            tensors = []
         path = self.worker.folder / "trial.pt"
-        inputs, device = trial.inputs, self.survey.protocol.device
-        is_large = parcels.is_worthwhile(inputs, device)
-        if is_large and (ticket := self.worker.ask("expect", contents=parcels.contents_of(inputs))["ticket"]):
-            parcels.copy(parcels.opened(ticket), inputs)
-            inputs = []
-        hand_over((inputs, trial.submission_pins, trial.reference_pins), path)
+        hand_over(
+            (tensors, len(trial.inputs), *({key: places[id(v)] for key, v in side.items()} for side in pins)), path
+        )
         self.worker.ask("prepare", protocol=trial.protocol or self.survey.protocol, trial=path, tiling=trial.tiling)
 
     def receive(self, name: str | Message) -> Tensors:

@@ -6,18 +6,19 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile
 
 from assay.checking.watching import Watcher
 
 
 def _on_gpu(call: Callable[[], object]) -> bool | None:
     """A kernel is its own unless one of PyTorch's operators launched it. None if the profiler sees no kernels here."""
-    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
+    # Not torch.profiler, which first imports the compiler. That takes seconds.
+    with profile(use_device="cuda", use_kineto=True) as profiler:
         call()
         torch.zeros(1, device="cuda").add_(1)
         torch.cuda.synchronize()
-    events = profiler.events()
+    events = profiler.function_events
     launched = [event.name for event in events if event.device_type.name == "CUDA"]
     by_torch = {kernel.name for event in events if event.name.startswith("aten::") for kernel in event.kernels}
     return any(name not in by_torch and not name.startswith("Mem") for name in launched) if launched else None

@@ -134,20 +134,25 @@ class Worker:
             raise Halt(DOES_NOT_COMPILE, "the submission defines no ModelNew")
         self._construct = partial(self._problem.construct, model)
         self._announce("constructing ModelNew")
-        slots, _ = creation.record(self._construct)
+        # On the CPU, an extension could read a parameter unseen.
+        self._deferrals: creation.Deferrals = {}
+        slots, _ = creation.record(self._construct, self._deferrals if device.type == "cuda" else None)
         return {"slots": list(map(asdict, slots)), "uses_cuda": self._builder.uses_cuda, "errors": self._builder.errors}
 
     def expect(self, contents: parcels.Contents) -> Message:
         """Makes room on the card for the next trial's inputs."""
         self._inputs = self._calls.inputs = []
+        self._reference_pins: creation.Pins = {}
         self._incoming, ticket = parcels.create(contents) or ([], None)
         return {"ticket": ticket}
 
     def prepare(self, protocol: Protocol, trial: Path, tiling: Tiling | None = None) -> Message:
         """Builds the submission anew, for the inputs and parameters in the file."""
         self._protocol, self._tiling = protocol, tiling
-        inputs, pins, self._reference_pins = torch.load(trial, map_location=CPU, mmap=True)
-        inputs, self._incoming = inputs or self._incoming, []
+        tensors, count, *places = torch.load(trial, map_location=CPU, mmap=True)
+        tensors, self._incoming = tensors or self._incoming, []
+        inputs = tensors[:count]
+        pins, self._reference_pins = ({key: tensors[i] for key, i in side.items()} for side in places)
         tiles = tiling.batch // tiling.samples if tiling else 1
         self._inputs = self._calls.inputs = []
         home = waiting_place(self._device, tiles * sum(tensor.nbytes for tensor in inputs), WORKER_COPIES)
@@ -156,7 +161,7 @@ class Worker:
             self._inputs = tiling.spread(self._inputs)
         self._calls = Calls(self._launch, self._inputs, self._device, self._is_acceptable)
         self._announce("constructing ModelNew")
-        self._runner = Runner(creation.build(self._construct, pins), protocol)
+        self._runner = Runner(creation.build(self._construct, pins, self._deferrals), protocol)
         return {}
 
     def _launch(self, *inputs: Tensor) -> Tensors:
