@@ -3,66 +3,29 @@
 import argparse
 import json
 import os
-import re
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 from assay._command import run_command
-from assay.judge.job import DTYPES, PRECISIONS, BadCall, Options, read_source
+from assay.judge.arguments import add_judging_options, options_from
+from assay.judge.job import BadCall, Options, read_source
 from assay.judge.worker.nursery import Nursery
 from assay.judge.worker.process import WorkerProcess
 
-SECONDS_IN = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
-
-def seconds(text: str) -> float:
-    """As people type a time: 90, 10s, 2min."""
-    parts = re.fullmatch(r"(.*?) *(ms|s|min|m|h|)", text.strip())
-    try:
-        return float(parts[1]) * SECONDS_IN[parts[2]] if parts else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"'{text}' is no time, such as 90, 10s or 2min") from None
-
-
-def _dtype(text: str) -> str:
-    return {long: short for short, long in DTYPES.items()}.get(text.removeprefix("torch."), text)
-
-
-def _parse_arguments() -> argparse.Namespace:
+def _parse_arguments() -> tuple[argparse.Namespace, Options]:
     parser = argparse.ArgumentParser(
         prog="assay-judge",
-        usage="%(prog)s PROBLEM.py SUBMISSION [options]\n       %(prog)s RUNS --problems DIR [options]",
+        usage="%(prog)s PROBLEM.py SUBMISSION [options]\n       %(prog)s RUNS --problems DIR [options]\n"
+        "       %(prog)s serve|mcp [options]",
         description="Judges a ModelNew against a problem's Model. It runs that code, and is no security sandbox.",
         epilog="Exit codes: 0 correct, 1 not correct, 2 the problem or the call is at fault.",
     )
     add = parser.add_argument
     add("target", type=Path, metavar="PROBLEM.py or RUNS", help="a problem, or a KernelBench runs/ folder")
     add("submission", type=Path, nargs="?", metavar="SUBMISSION", help="a .py file, or JSON with a kernel_code field")
-    add("--precision", choices=PRECISIONS, help="required accuracy (default: what PyTorch's defaults give the problem)")
-    add("--dtype", type=_dtype, choices=DTYPES, help="cast the floating-point inputs and both modules to this type")
-    add("--device", choices=("cpu", "cuda"), help="default: the GPU if there is one")
-    add(
-        "--families",
-        type=lambda text: tuple(filter(None, map(str.strip, text.split(",")))),
-        default=(),
-        metavar="A,B",
-        help="the input families that count",
-    )
-    add("--seed", type=int, default=0, help="of inputs and parameters (default: 0)")
-    add(
-        "--timeout",
-        type=seconds,
-        default=Options.timeout,
-        metavar="SECONDS",
-        help="for each call of the submission (default: 120)",
-    )
-    add("--eval", action="store_true", help="call eval() on both modules, which KernelBench does not")
-    add("--backward", action="store_true", help="check the gradients of the parameters too")
-    add("--fail-fast", action="store_true", help="stop at the first family that fails")
-    add("--strict", action="store_true", help="fail on limits too")
+    add_judging_options(parser)
     add("--compile-only", action="store_true", help="build the submission, and run nothing")
-    add("--no-bench", action="store_true", help="do not time it")
     add("--json", action="store_true", help="print JSON")
     batch = parser.add_argument_group("a folder of runs").add_argument
     batch("--problems", type=Path, metavar="DIR", help="the folder that holds level1/, level2/ and so on")
@@ -74,13 +37,7 @@ def _parse_arguments() -> argparse.Namespace:
         parser.error("give PROBLEM.py and SUBMISSION, or RUNS and --problems DIR")
     if arguments.submission and (arguments.output or arguments.jobs or arguments.ray):
         parser.error("--output, --jobs and --ray need a folder of runs")
-    if (
-        not 0 < arguments.timeout <= 1e6
-        or not 0 <= arguments.seed < 2**63
-        or (arguments.jobs is not None and arguments.jobs < 1)
-    ):
-        parser.error("--timeout and --jobs must be positive, and --seed from 0 to 2^63 - 1")
-    return arguments
+    return arguments, options_from(arguments, parser)
 
 
 def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
@@ -106,11 +63,14 @@ def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
 
 
 def _run() -> int:
-    arguments = _parse_arguments()
-    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     # Two processes take turns on the same cores, and a thread that spins in one would slow the other.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
+        if sys.argv[1:2] in (["serve"], ["mcp"]):
+            from assay.judge.serve.command import COMMANDS
+
+            return COMMANDS[sys.argv[1]](sys.argv[2:])
+        arguments, options = _parse_arguments()
         if arguments.problems is None:
             return _judge_one(arguments, options)
         from assay.judge.batch import judge_runs

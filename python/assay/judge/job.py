@@ -1,6 +1,7 @@
 """What is to be judged, and how."""
 
 import json
+import os
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
@@ -41,6 +42,11 @@ class Options:
 class Source:
     path: Path
     code: str
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "assay"
+    return Path(os.environ.get("ASSAY_CACHE") or default)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -17,12 +17,19 @@ COMPILES = "compiles"
 # In a batch: the problem or the call is at fault.
 ERROR = "error"
 NEEDS_GPU = "it compiles, and its CUDA kernels need a GPU to be judged"
+BUILD_FAILS = "its extension does not build"
+NO_OWN_KERNEL = "no kernel of its own"
 
 Judgement = dict[str, Any]
 
 
 def error_judgement(summary: str) -> Judgement:
     return {"verdict": ERROR, "passed": False, "summary": summary}
+
+
+def is_build_failure(judgement: Judgement) -> bool:
+    """Any other failure without a GPU may be for want of one."""
+    return bool(judgement["summary"] == BUILD_FAILS)
 
 
 class Halt(Exception):
@@ -43,6 +50,16 @@ class Speed:
     speedup_high: float
     # In milliseconds, under KernelBench's names.
     runtime_stats: dict[str, float]
+
+
+@dataclass
+class Coverage:
+    """The kernels of one call, by name: the submission's own, and all. On the CPU they are operators, without times."""
+
+    own_kernels: int
+    kernels: int
+    own_microseconds: float = 0
+    microseconds: float = 0
 
 
 @dataclass
@@ -68,6 +85,7 @@ class Result:
     gradients: list[str] = field(default_factory=list)
     # A lack of memory, disk, a GPU or a package may have caused the verdict.
     depends_on_machine: bool = False
+    coverage: Coverage | None = None
 
     @property
     def passed(self) -> bool:

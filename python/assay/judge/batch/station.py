@@ -1,24 +1,25 @@
 """Judges submissions one after another on one card. Those for the same problem share its truths."""
 
 import json
+import os
 import signal
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from assay.judge.job import BadCall, Options, Source
 from assay.judge.result import ERROR, Judgement, error_judgement
-from assay.judge.worker.nursery import Child, Nursery
-from assay.judge.worker.process import WorkerProcess
+from assay.judge.worker.nursery import Child, Nursery, Requests
+from assay.judge.worker.process import MAX_MESSAGE_BYTES, WorkerProcess
 
 
-def serve(descriptor: int) -> None:
+def examine(connection: Connection, workers: Requests) -> None:
     """The examiner's process, for one problem. The problem's code runs in it, and no submission's."""
     from assay.judge.pipeline import Session
 
-    nursery, connection, preparation = Nursery(fork=True), Connection(descriptor), None
+    preparation = None
     while True:
         problem, submission, options = connection.recv()
-        worker, session = WorkerProcess(options.timeout, nursery), None
+        worker, session = WorkerProcess(options.timeout, workers), None
         try:
             session = Session(problem, submission, options, worker)
             session.preparation, session.keeps_truths = preparation, True
@@ -29,13 +30,33 @@ def serve(descriptor: int) -> None:
         connection.send_bytes(json.dumps(judgement).encode())
 
 
+def serve(descriptor: int) -> None:
+    workers = Nursery(fork=True)
+    examine(Connection(descriptor), workers)
+
+
+def environment_for(card: str | None, architecture: str | None) -> dict[str, str]:
+    """With an architecture, it only compiles, for that, and leaves the cards alone."""
+    # The examiner and the worker take turns on the same cores, and a thread that spins would slow the other.
+    variables = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}
+    if architecture is not None:
+        return variables | {"CUDA_VISIBLE_DEVICES": "", "TORCH_CUDA_ARCH_LIST": architecture}
+    return variables | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
+
+
 class Station:
-    def __init__(self, card: str | None = None) -> None:
-        # The examiner and the worker take turns on the same cores, and a thread that spins would slow the other.
-        environment = {"OMP_WAIT_POLICY": "PASSIVE"} | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
-        self._nursery = Nursery(environment=environment)
+    def __init__(self, card: str | None = None, architecture: str | None = None) -> None:
+        self._environment = environment_for(card, architecture)
+        self._nursery: Nursery | None = None
         self._examiner: Child | None = None
         self._subject: tuple[str, Options] | None = None
+
+    def _new_examiner(self) -> Child:
+        self._nursery = self._nursery or Nursery(environment=self._environment)
+        return Child(self._nursery, __name__)
+
+    def _wait_for(self, connection: Connection) -> None:
+        connection.poll(None)
 
     def _dismiss(self) -> None:
         if self._examiner is not None:
@@ -46,12 +67,13 @@ class Station:
         subject = problem.code, replace(options, timeout=0, strict=False, no_bench=False, fail_fast=False, families=())
         if self._examiner is None or subject != self._subject:
             self._dismiss()
-            self._examiner, self._subject = Child(self._nursery, __name__), subject
+            self._examiner, self._subject = self._new_examiner(), subject
         examiner = self._examiner
         try:
             examiner.connection.send((problem, submission, options))
-            judgement: Judgement = json.loads(examiner.connection.recv_bytes())
-        except (EOFError, ConnectionError):
+            self._wait_for(examiner.connection)
+            judgement: Judgement = json.loads(examiner.connection.recv_bytes(MAX_MESSAGE_BYTES))
+        except (EOFError, OSError):
             code, lines = examiner.stop(patience=5), examiner.printed.splitlines()
             cause = lines[-1] if lines else f"the judge ended with code {code}"
             was_killed = code == 128 + signal.SIGKILL
@@ -62,4 +84,6 @@ class Station:
 
     def close(self) -> None:
         self._dismiss()
-        self._nursery.close()
+        if self._nursery is not None:
+            self._nursery.close()
+        self._nursery = None

@@ -8,7 +8,7 @@ from assay.checking.errors import Mismatch, NoRoom
 from assay.checking.running import Held, Runner
 from assay.checking.survey import may_resize, with_batch
 from assay.judge.parameters.counterparts import HeldTensor, describe_held, find_counterparts
-from assay.judge.result import Halt
+from assay.judge.result import NO_OWN_KERNEL, Coverage, Halt
 from assay.judge.stages.examiner import Examiner
 from assay.judge.stages.trials import LARGE_BYTES
 from assay.judge.worker.calls import overwrites_earlier_result, viewable
@@ -103,13 +103,15 @@ def _running_statistics(examiner: Examiner) -> str:
 
 def _own_kernel(examiner: Examiner) -> str:
     examiner.trials.prepare(examiner.trial(examiner.ordinary_family))
-    launched = examiner.trials.worker.ask("own_kernel")["launched"]
-    return "forward runs only PyTorch's operators" if launched is False else ""
+    if (found := examiner.trials.worker.ask("own_kernel")["coverage"]) is None:
+        return ""
+    examiner.result.coverage = Coverage(**found)
+    return "" if found["own_kernels"] else "forward runs only PyTorch's operators"
 
 
 def _probes(examiner: Examiner) -> Iterator[tuple[str, str, Probe]]:
     survey = examiner.trials.survey
-    yield "no kernel of its own", "under the profiler", _own_kernel
+    yield NO_OWN_KERNEL, "under the profiler", _own_kernel
     for family in examiner.families.all:
         if family.non_finite and family.applies and family.name not in examiner.result.families:
             yield "NaN handling", f"on '{family.name}'", partial(_non_finite, family.name)

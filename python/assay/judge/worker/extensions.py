@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from assay.judge.job import BadCall
+from assay.judge.job import BadCall, cache_folder
 from assay.judge.worker.slim_headers import slim_headers
 
 # What is compiled for where no card is present: an H100.
@@ -25,11 +25,6 @@ MOST_ERRORS = 5
 
 class CompileError(RuntimeError):
     """Its message is the first real errors of the compiler."""
-
-
-def _cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "assay"
-    return Path(os.environ.get("ASSAY_CACHE") or default) / "extensions"
 
 
 def first_errors(log: str, folder: Path) -> str:
@@ -117,7 +112,7 @@ class Builder:
             key = hashlib.sha256(repr((*facts, torch.__version__, sys.version)).encode()).hexdigest()[:32]
             if key not in self._built:
                 has_cuda = bool(named.get("cuda_sources")) or any(file.suffix == ".cu" for file in files)
-                self._built[key] = self._build(load, named, _cache_folder() / key, has_cuda)
+                self._built[key] = self._build(load, named, cache_folder() / "extensions" / key, has_cuda)
             return self._built[key]
 
         return load_cached

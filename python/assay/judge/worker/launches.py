@@ -1,6 +1,7 @@
 """Tells whether a call launches any kernel of the submission's own."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -9,45 +10,67 @@ import torch
 from torch.autograd.profiler import profile
 
 from assay.checking.watching import Watcher
+from assay.judge.result import Coverage
+
+INTERPRETER = "triton.runtime.interpreter"
 
 
-def _on_gpu(call: Callable[[], object]) -> bool | None:
+def _on_gpu(call: Callable[[], object]) -> Coverage | None:
     """A kernel is its own unless one of PyTorch's operators launched it. None if the profiler sees no kernels here."""
+    probe = torch.zeros(1, dtype=torch.int16, device="cuda")
     # Not torch.profiler, which first imports the compiler. That takes seconds.
     with profile(use_device="cuda", use_kineto=True) as profiler:
         call()
-        torch.zeros(1, device="cuda").add_(1)
+        torch.cuda.synchronize()
+        probe.bitwise_not_()
         torch.cuda.synchronize()
     events = profiler.function_events
-    launched = [event.name for event in events if event.device_type.name == "CUDA"]
+    launched = [event for event in events if event.device_type.name == "CUDA" and not event.name.startswith("Mem")]
+    if not launched:
+        return None
+    times: dict[str, float] = defaultdict(float)
+    for event in sorted(launched, key=lambda event: event.time_range.start)[:-1]:
+        times[event.name] += event.time_range.elapsed_us()
     by_torch = {kernel.name for event in events if event.name.startswith("aten::") for kernel in event.kernels}
-    return any(name not in by_torch and not name.startswith("Mem") for name in launched) if launched else None
+    own = [time for name, time in times.items() if name not in by_torch]
+    return Coverage(len(own), len(times), sum(own), sum(times.values()))
 
 
-class _ForeignOperators(Watcher):
-    seen = False
+class _Operators(Watcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self.own: set[str] = set()
+        self.pytorchs: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen |= func.namespace not in ("aten", "prim", "prims", "profiler")
+        (self.pytorchs if func.namespace in ("aten", "prim", "prims", "profiler") else self.own).add(str(func))
         return func(*args, **(kwargs or {}))
 
 
-def _on_cpu(call: Callable[[], object], extensions: set[str]) -> bool:
-    """Whether it calls an extension that it has built, or an operator that is not PyTorch's."""
-    called: set[str] = set()
+def _on_cpu(call: Callable[[], object], extensions: set[str]) -> Coverage:
+    """Its own are functions of an extension that it has built, interpreted Triton kernels, and foreign operators."""
+    operators = _Operators()
 
     def on_event(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call":
-            called.add(str(getattr(function, "__module__", "")))
+        module = str(getattr(function, "__module__", "")) if event == "c_call" else ""
+        if module and any(module == own or module.startswith(f"{own}_v") for own in extensions):
+            operators.own.add(function.__name__)
+        elif event == "call" and frame.f_globals.get("__name__") == INTERPRETER and frame.f_code.co_name == "run":
+            operators.own.add(str(frame.f_locals.get("self")))
 
-    with _ForeignOperators() as operators:
+    with operators:
         sys.setprofile(on_event)
         try:
             call()
         finally:
             sys.setprofile(None)
-    return operators.seen or any(name == own or name.startswith(f"{own}_v") for name in called for own in extensions)
+    return Coverage(len(operators.own), len(operators.own | operators.pytorchs))
+
+
+def coverage_of(call: Callable[[], object], device: torch.device, extensions: set[str]) -> Coverage | None:
+    return _on_gpu(call) if device.type == "cuda" else _on_cpu(call, extensions)
 
 
 def launches_own_kernel(call: Callable[[], object], device: torch.device, extensions: set[str]) -> bool | None:
-    return _on_gpu(call) if device.type == "cuda" else _on_cpu(call, extensions)
+    coverage = coverage_of(call, device, extensions)
+    return None if coverage is None else coverage.own_kernels > 0

@@ -1,5 +1,6 @@
 """Processes that start with PyTorch imported. A nursery imports it once, never computes, and forks them on request."""
 
+import ctypes
 import importlib
 import json
 import os
@@ -9,7 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from multiprocessing import Pipe
@@ -24,9 +25,11 @@ from assay.judge.worker.keeper import close_all_but, fork_kept
 # Nothing that looks for a GPU: a fork could not use it afterwards.
 PRELOADED = ("assay.judge.pipeline", "assay.judge.worker.server", "setuptools")
 MAX_REQUEST_BYTES = 2**13
+PR_SET_DUMPABLE = 4
 
 
 def _run(module: str, descriptor: int) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     os.set_inheritable(descriptor, False)
     importlib.import_module(module).serve(descriptor)
 
@@ -36,6 +39,8 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for module in PRELOADED:
         importlib.import_module(module)
+    # So that no child can change the memory of this process or of a keeper.
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     requests = socket.socket(fileno=descriptor)
     while (request := socket.recv_fds(requests, MAX_REQUEST_BYTES, 2))[0]:
         (module, folder), (connection, lifeline) = json.loads(request[0]), request[1]
@@ -45,12 +50,39 @@ def serve(descriptor: int) -> None:
     os._exit(0)
 
 
-class Nursery:
-    def __init__(self, fork: bool = False, environment: Mapping[str, str] | None = None) -> None:
-        """A fork spares it the import of PyTorch. That is safe only before PyTorch has computed or seen a GPU."""
-        self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+class Requests:
+    """The end of a nursery's socket that asks for children. It can be passed to another process."""
+
+    def __init__(self, requests: socket.socket, folder: str | None = None) -> None:
+        """The children's folders are made in `folder`, or else in TMPDIR."""
+        self.requests, self._folder = requests, folder
+
+    def new_folder(self) -> tuple[Path, Path]:
+        """Its path here, and for the child."""
+        try:
+            folder = Path(tempfile.mkdtemp(prefix="assay-judge-", dir=self._folder))
+        except OSError as error:
+            raise BadCall(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from error
+        return folder, folder
+
+    def start(self, module: str, folder: Path, connection: int, lifeline: int) -> None:
+        # If the nursery is gone, its child's owner finds the connection closed.
+        with suppress(ConnectionError):
+            socket.send_fds(self.requests, [json.dumps([module, str(folder)]).encode()], [connection, lifeline])
+
+
+class Nursery(Requests):
+    def __init__(
+        self, fork: bool = False, environment: Mapping[str, str] | None = None, wrapper: Sequence[str] = ()
+    ) -> None:
+        """A fork spares it the import of PyTorch. That is safe only before PyTorch has computed or seen a GPU.
+
+        Otherwise it is a new interpreter, whose command follows `wrapper`.
+        """
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        super().__init__(ours)
         with theirs:
-            self._process = self._fork(theirs.fileno()) if fork else self._spawn(theirs.fileno(), environment or {})
+            self.process = self._fork(theirs.fileno()) if fork else self._spawn(theirs.fileno(), environment, wrapper)
 
     def _fork(self, descriptor: int) -> psutil.Process:
         sys.stdout.flush()
@@ -64,56 +96,41 @@ class Nursery:
         finally:
             os._exit(1)
 
-    def _spawn(self, descriptor: int, environment: Mapping[str, str]) -> psutil.Process:
+    def _spawn(self, descriptor: int, environment: Mapping[str, str] | None, wrapper: Sequence[str]) -> psutil.Process:
         return psutil.Popen(
-            [sys.executable, "-m", "assay.judge.worker", str(descriptor)],
+            [*wrapper, sys.executable, "-m", "assay.judge.worker", str(descriptor)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            env={**os.environ, **environment},
+            env=environment,
             pass_fds=[descriptor],
             start_new_session=True,
         )
 
-    def new_folder(self) -> Path:
-        try:
-            return Path(tempfile.mkdtemp(prefix="assay-judge-"))
-        except OSError as error:
-            raise BadCall(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from error
-
-    def start(self, module: str, folder: Path, connection: int, lifeline: int) -> None:
-        # If the nursery is gone, its child's owner finds the connection closed.
-        with suppress(ConnectionError):
-            socket.send_fds(self._requests, [json.dumps([module, str(folder)]).encode()], [connection, lifeline])
-
     def close(self) -> None:
         """Its children live on until their owners stop them."""
-        self._requests.close()
+        self.requests.close()
         with suppress(psutil.NoSuchProcess):
-            self._process.kill()
-        self._process.wait()
+            self.process.kill()
+        self.process.wait()
 
 
 class Child:
     """Runs `serve(descriptor)` of a module under a keeper, with `folder` as its TMPDIR."""
 
-    def __init__(self, nursery: Nursery, module: str) -> None:
-        self.folder = nursery.new_folder()
+    def __init__(self, nursery: Requests, module: str) -> None:
+        self.folder, their_folder = nursery.new_folder()
         self.connection, theirs = Pipe()
         self._lifeline, their_lifeline = socket.socketpair()
         with theirs, their_lifeline:
-            nursery.start(module, self.folder, theirs.fileno(), their_lifeline.fileno())
+            nursery.start(module, their_folder, theirs.fileno(), their_lifeline.fileno())
         self._report: bytes | None = None
-
-    def interrupt(self) -> None:
-        """For another thread. The connection then ends."""
-        with suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
 
     def stop(self, patience: float = 0) -> int:
         """Its exit code, if it has ended by itself within `patience` seconds, and else 0."""
         if self._report is None:
             wait([self._lifeline], patience)
-            self.interrupt()
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
             self._report = b""
             with self._lifeline, self._lifeline.makefile("rb") as report, suppress(ConnectionError):
                 self._report = report.read()

@@ -7,12 +7,12 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from assay.checking.errors import Mismatch
 from assay.judge.job import BadCall
 from assay.judge.result import CRASHED, TIMED_OUT, Halt
-from assay.judge.worker.nursery import Child, Nursery
+from assay.judge.worker.nursery import Child, Nursery, Requests
 
 # Starting PyTorch and compiling are not held to --timeout.
 SLOW_STEP_SECONDS = 1800
@@ -53,10 +53,11 @@ class _Clock:
 
 
 class WorkerProcess:
-    def __init__(self, timeout: float, nursery: Nursery | None = None) -> None:
+    def __init__(self, timeout: float, nursery: Requests | None = None) -> None:
         """Without a nursery, it starts one of its own."""
-        self._timeout, self._given_nursery, self._nursery = timeout, nursery, nursery or Nursery()
-        self._child = Child(self._nursery, "assay.judge.worker.server")
+        self._timeout, self._given_nursery = timeout, nursery
+        self._own_nursery = None if nursery else Nursery()
+        self._child = Child(cast(Requests, nursery or self._own_nursery), "assay.judge.worker.server")
         self.folder = self._child.folder
         self._has_started = False
 
@@ -65,8 +66,8 @@ class WorkerProcess:
         return WorkerProcess(self._timeout, self._given_nursery)
 
     def stop(self) -> int:
-        if self._given_nursery is None:
-            self._nursery.close()
+        if self._own_nursery is not None:
+            self._own_nursery.close()
         return self._child.stop()
 
     def ask(self, method: str, answer: Callable[[Message], Any] | None = None, **arguments: Any) -> Message:

@@ -30,13 +30,13 @@ from assay.judge.formats.problem import Problem, execute
 from assay.judge.job import BadCall, Source
 from assay.judge.parameters import creation
 from assay.judge.parameters.counterparts import describe_held
-from assay.judge.result import CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, NEEDS_GPU, Halt
+from assay.judge.result import BUILD_FAILS, CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, NEEDS_GPU, Halt
 from assay.judge.worker import parcels, race
 from assay.judge.worker.calls import Calls, overwrites_earlier_result
 from assay.judge.worker.compilers import watch_compilers
 from assay.judge.worker.distances import distance
 from assay.judge.worker.extensions import Builder, CompileError
-from assay.judge.worker.launches import launches_own_kernel
+from assay.judge.worker.launches import coverage_of
 from assay.judge.worker.process import NO_DISK, Message
 from assay.judge.worker.settings import Settings
 from assay.judge.worker.tiles import Tiling
@@ -259,7 +259,8 @@ class Worker:
     def own_kernel(self) -> Message:
         inputs = [tensor.to(self._device, copy=True) for tensor in self._inputs]
         self._announce("a profiled call of forward")
-        return {"launched": launches_own_kernel(lambda: self._runner(*inputs), self._device, self._builder.names)}
+        coverage = coverage_of(lambda: self._runner(*inputs), self._device, self._builder.names)
+        return {"coverage": coverage and asdict(coverage)}
 
     def _lacks_gpu(self, error: BaseException) -> bool:
         return self._device.type == "cpu" and WANTS_GPU.search(str(error)) is not None
@@ -279,7 +280,7 @@ class Worker:
         except BadCall as error:
             return {"bad_call": str(error)}
         except CompileError as error:
-            return {"halt": [DOES_NOT_COMPILE, "its extension does not build", str(error)]}
+            return {"halt": [DOES_NOT_COMPILE, BUILD_FAILS, str(error)]}
         except (Exception, SystemExit) as error:
             evidence = _trace(error, self._path)
             if is_out_of_memory(error):
