@@ -32,7 +32,8 @@ def _dtype(text: str) -> str:
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="assay-judge",
-        usage="%(prog)s PROBLEM.py SUBMISSION [options]\n       %(prog)s RUNS --problems DIR [options]",
+        usage="%(prog)s PROBLEM.py SUBMISSION [options]\n       %(prog)s RUNS --problems DIR [options]\n"
+        "       %(prog)s DIR --solution FILE [options]",
         description="Judges a ModelNew against a problem's Model. It runs that code, and is no security sandbox.",
         epilog="Exit codes: 0 correct, 1 not correct, 2 the problem or the call is at fault.",
     )
@@ -64,14 +65,17 @@ def _parse_arguments() -> argparse.Namespace:
     add("--compile-only", action="store_true", help="build the submission, and run nothing")
     add("--no-bench", action="store_true", help="do not time it")
     add("--json", action="store_true", help="print JSON")
+    add("--solution", type=Path, metavar="FILE", help="of FlashInfer-Bench or SOL-ExecBench, for a definition in DIR")
     batch = parser.add_argument_group("a folder of runs").add_argument
     batch("--problems", type=Path, metavar="DIR", help="the folder that holds level1/, level2/ and so on")
     batch("-o", "--output", type=Path, metavar="DIR", help="where results go (default: beside the submissions)")
     batch("-j", "--jobs", type=int, metavar="N", help="compilations at once (default: as cores and memory allow)")
     batch("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
     arguments = parser.parse_intermixed_args()
-    if (arguments.submission is None) == (arguments.problems is None):
-        parser.error("give PROBLEM.py and SUBMISSION, or RUNS and --problems DIR")
+    if [arguments.submission, arguments.problems, arguments.solution].count(None) != 2:
+        parser.error("give PROBLEM.py and SUBMISSION, or RUNS and --problems DIR, or DIR and --solution FILE")
+    if arguments.solution and (arguments.jobs or arguments.ray):
+        parser.error("--jobs and --ray need a folder of runs")
     if arguments.submission and (arguments.output or arguments.jobs or arguments.ray):
         parser.error("--output, --jobs and --ray need a folder of runs")
     if (
@@ -111,6 +115,10 @@ def _run() -> int:
     # Two processes take turns on the same cores, and a thread that spins in one would slow the other.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
+        if arguments.solution:
+            from assay.judge.formats.traces.command import judge_solution
+
+            return judge_solution(arguments.target, arguments.solution, arguments.output, options, arguments.json)
         if arguments.problems is None:
             return _judge_one(arguments, options)
         from assay.judge.batch import judge_runs
