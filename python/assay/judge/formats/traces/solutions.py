@@ -15,7 +15,7 @@ WHAT_RUNS = "the judge runs Python, Triton, and CUDA or C++ with the binding 'to
 
 
 def _require_supported(spec: BuildSpec, path: Path) -> None:
-    for language in spec.languages or [spec.language]:
+    for language in spec.languages or [spec.language or ""]:
         if language not in INTERPRETED + COMPILED:
             raise BadCall(f"{path}: the language {language!r} is not supported; {WHAT_RUNS}")
         if (language in INTERPRETED) != (spec.entry_file.suffix == ".py"):
