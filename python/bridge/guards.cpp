@@ -45,12 +45,21 @@ Findings guard_problem(const Problem& problem, int64_t launch, int64_t acceptor,
   return {run.outputs, findings};
 }
 
+/// Integers that never fall, such as the offsets of ragged rows, are valid in no other order.
+bool could_be_offsets(const at::Tensor& values) {
+  if (!at::isIntegralType(values.scalar_type(), /*includeBool=*/false)) {
+    return false;
+  }
+  return values.dim() == 0 || values.to(at::kLong).diff().ge(0).all().item<bool>();
+}
+
 Findings guard(int64_t launch, int64_t acceptor, const Tensors& inputs, const c10::List<bool>& is_fixed,
                at::Device device, bool on_default_stream) {
   Problem problem;
   for (size_t i = 0; i < inputs.size(); ++i) {
     problem.inputs.push_back(describe_input(concat(i), inputs[i]));
     problem.inputs[i].role = is_fixed.get(i) ? Role::kFixed : Role::kActivation;
+    problem.inputs[i].keeps_values = could_be_offsets(inputs[i]);
   }
   return guard_problem(problem, launch, acceptor, inputs, device, on_default_stream);
 }
