@@ -154,3 +154,9 @@ def test_designed_inputs_alone_do_not_make_it_correct(tmp_path):
     problem = own_problem(tmp_path, forward("x", "return (x + 1e7) - 1e7"), X)
     result = judge(tmp_path, problem, "ModelNew = Model", "--no-bench", "--families", "stock,normal,huge")
     assert (result["verdict"], result["families"]["huge"]) == ("inconclusive", "passed"), result
+
+
+def test_offsets_stay_in_order_in_every_call(tmp_path):
+    rows = "return torch.stack([x[start:end].amax(0) for start, end in zip(offsets[:-1], offsets[1:])])"
+    problem = own_problem(tmp_path, forward("x, offsets", rows), f"{X}, torch.tensor([0, 5, 6, 17, 24])")
+    judge(tmp_path, problem, "ModelNew = Model", *FEW, exit_code=0)

@@ -60,9 +60,10 @@ def _cells(arguments: argparse.Namespace, options: Options, work: Path) -> tuple
         print(f"assay-judge: submissions will run with your rights, since {reason}", file=sys.stderr)
     local = cards_for(options)
     max_bytes, architecture = given_bytes or whole / max(len(local), 1), local[0].architecture if local else None
+    names: list[str | None] = [card.name for card in local]
     return (
         [Cell(None, architecture, max_bytes, work) for _ in range(jobs)],
-        [Cell(name, None, max_bytes, work) for name in [card.name for card in local] or [None]],
+        [Cell(name, None, max_bytes, work) for name in names or [None]],
         {f"cuda:{card.name}": {"architecture": card.architecture} for card in local},
     )
 

@@ -38,7 +38,7 @@ def _software() -> list[Path]:
     toolkit = os.environ.get("CUDA_HOME") or Path(shutil.which("nvcc") or "/usr/bin/nvcc").resolve().parents[1]
     given = [sys.prefix, sys.base_prefix, *sys.path[1:], *os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
     given += [*SYSTEM, *(f"/etc/{name}" for name in SETTINGS), shutil.which("ninja") or "", str(toolkit)]
-    paths = {Path(os.path.abspath(path)) for path in (*given, prefix() / "lib", prefix() / "share") if path}
+    paths = {Path(os.path.abspath(path)) for path in given if path} | {prefix() / "lib", prefix() / "share"}
     paths = {path for path in paths | {path.resolve() for path in paths} if path.exists()}
     paths = {path for path in paths if not Path.home().is_relative_to(path)}
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
