@@ -102,6 +102,7 @@ def test_traces_follow_those_that_a_problem_has(folder, judge):
     assert trace["workload"] == WORKLOAD | {"tolerance": {"max_atol": 1e9}}
     assert (trace["definition"], trace["solution"], trace["evaluation"]["status"]) == ("repeat", "mine", "PASSED")
     assert trace["evaluation"]["performance"]["latency_ms"] > 0
+    assert trace["evaluation"]["correctness"]["max_absolute_error"] == 0
     assert "other batch sizes" not in trace["evaluation"]["correctness"]["extra"]["assay"]["limits"]
 
 
@@ -129,6 +130,8 @@ def run(x, gain):
         ("INCORRECT_DTYPE", False, None),
         ("RUNTIME_ERROR", False, None),
     ]
+    assert evaluations[0]["correctness"]["max_relative_error"] == pytest.approx(1e-3, rel=1e-3)
+    assert 1e-3 < evaluations[0]["correctness"]["max_absolute_error"] < 1e-2
     assert sys.version_info < (3, 11) or '"main.py", line 5' in evaluations[-1]["log"]
 
 

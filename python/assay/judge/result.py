@@ -86,6 +86,8 @@ class Result:
     # A lack of memory, disk, a GPU or a package may have caused the verdict.
     depends_on_machine: bool = False
     coverage: Coverage | None = None
+    # "absolute" and "relative", from PyTorch's own result on stock inputs. No verdict rests on them.
+    largest_errors: dict[str, float] | None = None
 
     @property
     def passed(self) -> bool:

@@ -95,6 +95,7 @@ class Examiner:
 
     def _check_stock(self) -> Finding:
         finding = self._first_plan_that_passes(STOCK)
+        self.result.largest_errors = self.trials.largest_errors
         plan = self._plans[0]
         unsure = [slot for slot in plan.unmatched + plan.guessed if slot.constant is None]
         if finding.faults and unsure and not finding.damages_memory and not finding.is_right_at_times:

@@ -21,6 +21,7 @@ from assay.judge.parameters.creation import Pins
 from assay.judge.result import CRASHED, Halt
 from assay.judge.stages.preparation import KeptTruths
 from assay.judge.worker import parcels
+from assay.judge.worker.distances import largest_errors
 from assay.judge.worker.process import Message, OutOfMemory, WorkerProcess
 from assay.judge.worker.tiles import Tiling
 from assay.judge.worker.transfer import hand_over
@@ -103,6 +104,8 @@ class Trials:
         self.kept_truths: KeptTruths | None = None
         # Whether a first call has given other bits than the calls after it.
         self.first_call_differs = False
+        # Of the last first call, from PyTorch's own result.
+        self.largest_errors: dict[str, float] | None = None
 
     def truth_of(self, trial: Trial) -> Truth:
         harness.begin_progress(f"family '{trial.family}'")
@@ -161,12 +164,17 @@ class Trials:
         self.notes.append("The guards were left out: there is no memory for their copies of the tensors.")
         return self._launch(trial, answer, on_default_stream)
 
-    def check(self, truth: Truth, ask: Callable[[Callable[[Message], bool]], Message]) -> Finding:
+    def check(
+        self, truth: Truth, ask: Callable[[Callable[[Message], bool]], Message], measures: bool = False
+    ) -> Finding:
         """`ask` gets the worker's reply, and is given what answers its questions."""
 
         def launch(is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
             reply = ask(lambda question: is_acceptable(self.receive(question["outputs"])))
-            return self.receive(reply["outputs"]), reply["guards"]
+            outputs = self.receive(reply["outputs"])
+            if measures:
+                self.largest_errors = largest_errors(outputs, truth.stock_outputs)
+            return outputs, reply["guards"]
 
         try:
             return Finding.of(truth.check(launch, self.precision, self.precision_met, self.diagnoses))
@@ -180,4 +188,4 @@ class Trials:
             self.first_call_differs |= reply["first_call_differs"]
             return reply
 
-        return self.check(truth, ask)
+        return self.check(truth, ask, measures=trial.first_call)

@@ -9,6 +9,7 @@ from torch import Tensor
 from assay._bridge import Tensors
 
 PIECE_ELEMENTS = 2**24
+MOST_ELEMENTS = 2**28
 
 
 def same_bits(a: Tensor, b: Tensor) -> bool:
@@ -32,6 +33,22 @@ def distance(a: Tensor, b: Tensor) -> float:
         return float((a.to(b.device) != b).count_nonzero())
     pieces = zip(a.flatten().split(PIECE_ELEMENTS), b.flatten().split(PIECE_ELEMENTS), strict=True)
     return float(torch.stack([_largest_difference(x.to(y.device).float(), y.float()) for x, y in pieces]).max())
+
+
+def largest_errors(outputs: Tensors, standards: Tensors) -> dict[str, float] | None:
+    """Absolute and relative, as other benchmarks report them. None if they are not finite, or cannot be told."""
+    if [a.shape for a in outputs] != [b.shape for b in standards] or sum(map(Tensor.numel, outputs)) > MOST_ELEMENTS:
+        return None
+    largest = torch.zeros(2, dtype=torch.float64)
+    for a, b in ((a, b) for a, b in zip(outputs, standards, strict=True) if a.numel()):
+        for x, y in zip(a.flatten().split(PIECE_ELEMENTS), b.flatten().split(PIECE_ELEMENTS), strict=True):
+            dtype = torch.float64 if y.element_size() > 4 else torch.float32
+            ours, theirs = x.to(y.device, dtype), y.to(dtype)
+            same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+            absolute = (ours - theirs).abs_().masked_fill_(same, 0)
+            relative = (absolute / (theirs.abs() + 1e-8)).masked_fill_(same, 0)
+            largest = largest.maximum(torch.stack([absolute.max(), relative.max()]).cpu())
+    return dict(zip(("absolute", "relative"), largest.tolist(), strict=True)) if largest.isfinite().all() else None
 
 
 @dataclass

@@ -46,7 +46,8 @@ def _versions() -> dict[str, str]:
 def evaluation_of(judgement: Judgement, status: str) -> dict[str, Any]:
     speed = judgement["speed"] or {}
     # Left out, the errors would read as 0.
-    correctness = {"max_relative_error": "NaN", "max_absolute_error": "NaN", "extra": {"assay": judgement}}
+    errors = judgement["largest_errors"] or {"absolute": "NaN", "relative": "NaN"}
+    correctness = {f"max_{kind}_error": error for kind, error in errors.items()} | {"extra": {"assay": judgement}}
     performance = {
         "latency_ms": speed.get("milliseconds", 0.0),
         "reference_latency_ms": speed.get("reference_milliseconds", 0.0),
