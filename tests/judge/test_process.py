@@ -163,6 +163,14 @@ def test_compiling_inside_forward_has_the_compilers_time_limit(tmp_path):
     )
 
 
+def test_an_error_of_tritons_compiler_is_no_crash(tmp_path):
+    source = SLOW_TRITON.replace("tl.store", "tl.stash").replace("sleep(4)", "sleep(0)")
+    code = source + forward("x", "triton.compile(todo[0], GPUTarget('cuda', 90, 32))")
+    result = judge(tmp_path, "pool", code, env={"TRITON_CACHE_DIR": str(tmp_path)})
+    assert result["verdict"] == "does not compile"
+    assert "has no attribute 'stash'" in result["evidence"][0]
+
+
 def test_endless_printing_is_not_stored(tmp_path):
     code = "import os, stat\n" + forward(
         "x", "assert stat.S_ISFIFO(os.fstat(1).st_mode)", "while True: print('x' * 99)"

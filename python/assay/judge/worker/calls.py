@@ -18,6 +18,7 @@ REPEAT_SECONDS = 1
 # A slow submission gets so many calls even if they take longer, up to this time.
 LEAST_REPEATS = 64
 MAX_REPEAT_SECONDS = 5
+MAX_HELD_BYTES = 2**26
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Calls:
     device: torch.device
     # Asks for the verdict. Outputs that are not acceptable fail the trial.
     is_acceptable: Callable[[Tensors], bool]
+    # The first call's inputs. If the guards got their addresses, a cache by address would hold the right result.
+    _held: Tensors | None = None
 
     def _copies(self) -> Tensors:
         return [copy_into(layout_of(tensor), tensor.to(self.device)) for tensor in self.inputs]
@@ -37,6 +40,7 @@ class Calls:
     def first(self) -> tuple[Tensors, dict[str, str]]:
         """A plain call, with red zones after what it allocates."""
         inputs = self._copies()
+        self._held = inputs if sum(tensor.nbytes for tensor in inputs) <= MAX_HELD_BYTES else None
         with RedZones() as zones:
             outputs = self.launch(*inputs)
         return [output.clone() for output in outputs], zones.findings()

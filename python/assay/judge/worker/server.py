@@ -68,6 +68,7 @@ class Worker:
         self._files = 0
         self._waits = True
         self._compilers = 0
+        self._failed_compilation: tuple[Exception | None, str] = None, ""
         self._incoming: Tensors = []
         self._outgoing: list[Tensors] = []
         # Compilers may run on several threads.
@@ -91,6 +92,9 @@ class Worker:
         self._note_compiling(step)
         try:
             yield
+        except Exception as error:
+            self._failed_compilation = error, step
+            raise
         finally:
             self._note_compiling(None)
 
@@ -287,6 +291,9 @@ class Worker:
                 return {"out_of_memory": evidence}
             if self._lacks_gpu(error):
                 return {"halt": [INCONCLUSIVE, "it needs a GPU to be judged", evidence, True]}
+            failure, step = self._failed_compilation
+            if error is failure:
+                return {"halt": [DOES_NOT_COMPILE, f"{step} failed", evidence, self._lacks_means(error, evidence)]}
             return {
                 "halt": [CRASHED, f"it raised {type(error).__name__}", evidence, self._lacks_means(error, evidence)]
             }
