@@ -151,6 +151,7 @@ std::vector<Expected> compute_expected(const Problem& given, const Tensors& inpu
       runs.inputs.push_back(piece.of(inputs[i], problem.inputs[i].batch_axis));
     }
     std::vector<Expected> shares;
+    shares.reserve(expected.size());
     for (size_t i = 0; i < expected.size(); ++i) {
       shares.push_back(share_of(expected[i], problem.outputs[i], piece));
     }

@@ -33,8 +33,9 @@ std::tuple<std::string, FlatExpected> derive(const std::string& text, int64_t re
     for (const at::Tensor& tensor : {output.truth, output.noise, output.may_be_nonfinite}) {
       flat.push_back(if_defined(tensor));
     }
-    traits.push_back({{"format", name_of(output.traits.format)},
-                      {"bias_noise", output.traits.bias_noise ? Json(*output.traits.bias_noise) : Json()}});
+    const auto& bias_noise = output.traits.bias_noise;
+    traits.push_back(
+        {{"format", name_of(output.traits.format)}, {"bias_noise", bias_noise ? Json(*bias_noise) : Json()}});
   }
   for (const Expected& output : expected) {
     flat.push_back(if_defined(output.slack));

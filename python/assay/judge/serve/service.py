@@ -44,6 +44,9 @@ class Service:
             for record in self.store.unfinished():
                 if record.interruptions >= MAX_INTERRUPTIONS:
                     self._finish(record.id, error_judgement(f"the server ended {MAX_INTERRUPTIONS} times while it ran"))
+        # Before any thread starts: Ray's first call imports packages, which fails if two threads do so at once.
+        for cell in judges:
+            cell.warm_up()
         cells = [*((COMPILE, cell) for cell in compilers), *((JUDGE, cell) for cell in judges)]
         self._threads = [threading.Thread(target=self._feed, args=pair, daemon=True) for pair in cells]
         for thread in self._threads:
@@ -124,8 +127,6 @@ class Service:
 
     def _feed(self, stage: str, cell: AnyCell) -> None:
         problem, streak = "", 0
-        if stage == JUDGE:
-            cell.warm_up()
         while taken := self._next(stage, problem if streak % MAX_STREAK else ""):
             problem, streak = taken[0].problem_key, streak + 1
             self._work_on(*taken, stage, cell)
