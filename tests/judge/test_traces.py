@@ -214,6 +214,37 @@ def test_sources_import_each_other_and_may_lie_beside_the_solution(folder):
     assert loaded(folder)[1](torch.ones(1, 8), 2)["sums"] == 8
 
 
+def test_an_entry_point_in_a_subfolder_imports_its_neighbours(folder):
+    files = [{"path": "src/k.py", "content": "from its_neighbour import run"}]
+    files += [{"path": "src/its_neighbour.py", "content": PASSED_IN}]
+    lay_out(folder, spec={"entry_point": "src/k.py::run"}, solution={"sources": files})
+    assert loaded(folder)[1](torch.ones(1, 8), 2)["sums"] == 8
+
+
+def test_a_function_that_takes_no_outputs_is_told_how_to_return_them(folder):
+    lay_out(folder, "def run(x, gain): return x")
+    with pytest.raises(TypeError) as raised:
+        loaded(folder)[1](torch.ones(1, 8), 2)
+    assert "destination_passing_style" in raised.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "text"), [({"dtype": "bfloat16"}, "bfloat16 [4]"), ({"shape": ["rows", "1"]}, "float32 [4, 1]")]
+)
+def test_a_reference_that_breaks_its_declaration_is_not_the_solutions_fault(folder, judge, declared, text):
+    outputs = DEFINITION["outputs"]
+    lay_out(folder, definition={"outputs": outputs | {"sums": outputs["sums"] | declared}})
+    code, _, errors = judge()
+    assert (code, (folder / "traces.jsonl").exists()) == (2, False)
+    assert f"'sums' is float32 [4], and is declared as {text}" in errors
+
+
+def test_workloads_may_start_with_a_byte_order_mark_and_a_blank_line(folder):
+    lay_out(folder)
+    (folder / "workload.jsonl").write_text("\n" + json.dumps(WORKLOAD), encoding="utf-8-sig")
+    assert loaded(folder)[0].inputs()[0].shape == (4, 8)
+
+
 def test_names_stay_data(folder):
     name = "a'''\"\"\"\\\n{b}"
     outputs = {name: DEFINITION["outputs"]["y"], "sums": DEFINITION["outputs"]["sums"]}

@@ -57,6 +57,27 @@ def test_a_failure_has_its_code_and_costs_one_task(server, code, fields, status,
 def test_another_entry_point(server):
     renamed = {"reference_code": PROBLEM.replace("Model", "Net"), "entry_point": "Net"}
     assert server.evaluate(RIGHT.replace("Model", "Net"), **renamed)["correctness"]
+    assert "defines no NetNew" in server.evaluate(RIGHT, **renamed)["error_message"]
+
+
+def test_an_entry_point_may_use_the_usual_names_for_its_parts(server):
+    outer = "\nclass Net{0}(torch.nn.Module):\n    def forward(self, x):\n        return -Model{0}()(x)\n"
+    problem, code = PROBLEM + outer.format(""), RIGHT + outer.format("New")
+    assert server.evaluate(code, reference_code=problem, entry_point="Net")["correctness"]
+    assert server.evaluate(RIGHT, reference_code=problem)["correctness"]
+
+
+def test_null_is_the_default_and_an_id_may_be_a_number(server):
+    result = server.evaluate(RIGHT, task_id=7, **dict.fromkeys(["timeout", "priority", "entry_point", "force_refresh"]))
+    assert (result["task_id"], result["correctness"]) == ("7", True)
+
+
+def test_a_refresh_with_other_code_replaces_a_task_that_is_not_finished(server):
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(server.evaluate, HANGS, task_id="replaced")
+        server.wait_until("replaced", "processing")
+        assert server.evaluate(WRONG, task_id="replaced", force_refresh=True)["error_code"] == "CORRECTNESS_ERROR"
+        assert "cancelled" in first.result()["error_message"]
 
 
 def test_an_id_is_one_task(server):
@@ -68,7 +89,7 @@ def test_an_id_is_one_task(server):
 
 
 def test_a_batch(server):
-    tasks = [request(code, measure_performance=False) for code in (RIGHT, WRONG, "oops(")]
+    tasks = [request(code, measure_performance=False) for code in (RIGHT, WRONG, "")]
     batch = server.post("/evaluate/batch", json={"batch_id": "b", "tasks": tasks}).json()
     assert [result["correctness"] for result in batch["results"]] == [True, False, False]
     assert (batch["total_tasks"], batch["completed_tasks"], batch["failed_tasks"]) == (3, 2, 1)
@@ -92,6 +113,7 @@ def test_the_queue_has_a_limit_and_tasks_can_be_cancelled(server):
     [
         ({"kernel_code": "#" * 100_001}, {}, 400, "kernel_code: String should have at most 100000"),
         ({"kernel_code": "#" * 2**21}, {}, 413, "larger than"),
+        ({"task_id": "a\n"}, {}, 400, "task_id"),
         ({"entry_point": "Model; import os"}, {}, 400, "entry_point"),
         ({"reference_backend": "torch_compile"}, {}, 400, "reference_backend"),
         ({}, {"Origin": "http://page.test"}, 403, "a web page"),
@@ -138,6 +160,18 @@ def test_a_token_guards_every_route(tmp_path):
         server.auth = ("anyone", "secret")
         assert server.evaluate(kernel("assert 'secret' not in os.environ.values()", POOL))["correctness"]
         assert "another server uses" in refusal("serve", "--port", "0", "--state", tmp_path, program="assay-judge")
+
+
+def test_a_server_that_stops_tells_its_clients_and_keeps_their_tasks(tmp_path):
+    with serving(tmp_path) as server, ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(server.post, "/evaluate", json=request(HANGS, task_id="kept"))
+        server.wait_until("kept", "processing")
+        server.process.terminate()
+        assert (answer.result().status_code, "after a restart" in answer.result().json()["message"]) == (503, True)
+        assert "Traceback" not in server.process.stderr.read()
+    assert sqlite3.connect(tmp_path / "tasks.sqlite").execute("SELECT id, stage FROM tasks").fetchall() == [
+        ("kept", "judge")
+    ]
 
 
 def test_accepted_tasks_survive_a_kill(tmp_path):

@@ -29,6 +29,8 @@ def test_each_tool_says_briefly_what_it_found():
     assert [(is_error, text.partition(":")[0]) for is_error, text in found] == [(False, name) for name in verdicts]
     assert ["speed:" in text for _, text in found] == [False] * 4 + [True, False]
     assert "worst element" in found[2][1]
+    assert "only on" not in found[2][1]
+    assert "the server's own" in found[3][1]
     assert max(len(text) for _, text in found) < 1000
 
 

@@ -42,6 +42,8 @@ class Options:
 class Source:
     path: Path
     code: str
+    # Of a problem: the reference's class. A submission's has "New" after that name.
+    entry_point: str = "Model"
 
 
 def cache_folder() -> Path:

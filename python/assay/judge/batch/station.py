@@ -49,7 +49,7 @@ class Station:
         self._environment = environment_for(card, architecture)
         self._nursery: Nursery | None = None
         self._examiner: Child | None = None
-        self._subject: tuple[str, Options] | None = None
+        self._subject: tuple[str, str, Options] | None = None
 
     def _new_examiner(self) -> Child:
         self._nursery = self._nursery or Nursery(environment=self._environment)
@@ -64,7 +64,8 @@ class Station:
         self._examiner = None
 
     def judge(self, problem: Source, submission: Source, options: Options) -> Judgement:
-        subject = problem.code, replace(options, timeout=0, strict=False, no_bench=False, fail_fast=False, families=())
+        of_truths = replace(options, timeout=0, strict=False, no_bench=False, fail_fast=False, families=())
+        subject = problem.code, problem.entry_point, of_truths
         if self._examiner is None or subject != self._subject:
             self._dismiss()
             self._examiner, self._subject = self._new_examiner(), subject

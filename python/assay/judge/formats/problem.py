@@ -40,10 +40,10 @@ class Problem:
     """A file in KernelBench's protocol."""
 
     def __init__(self, source: Source, seed: int) -> None:
-        self.seed = seed
+        self.seed, self._entry_point = seed, source.entry_point
         seed_everything(seed)
         self.names = vars(execute(source, "assay_problem", {}))
-        for name in ("Model", "get_inputs", "get_init_inputs"):
+        for name in (source.entry_point, "get_inputs", "get_init_inputs"):
             if not callable(self.names.get(name)):
                 raise BadCall(f"{source.path}: the problem defines no {name}")
         seed_everything(seed)
@@ -62,4 +62,4 @@ class Problem:
         return module
 
     def reference(self) -> torch.nn.Module:
-        return self.construct(self.names["Model"])
+        return self.construct(self.names[self._entry_point])

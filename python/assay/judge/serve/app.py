@@ -24,7 +24,7 @@ from assay.judge.serve.protocol import (
     response_for,
     timestamp,
 )
-from assay.judge.serve.service import QueueFull, Service
+from assay.judge.serve.service import QueueFull, Service, Stopping
 from assay.judge.serve.store import COMPILE, DONE, JUDGE, Record
 
 PAGE_VERDICTS = 100
@@ -150,6 +150,10 @@ def create_app(service: Service, options: Options, token: str | None, cards: dic
     @app.exception_handler(QueueFull)
     def full(request: Request, error: QueueFull) -> Response:
         return refusal(429, str(error), "RESOURCE_ERROR")
+
+    @app.exception_handler(Stopping)
+    def stopping(request: Request, error: Stopping) -> Response:
+        return refusal(503, str(error), "SYSTEM_ERROR")
 
     @app.exception_handler(sqlite3.OperationalError)
     def unwritable(request: Request, error: sqlite3.OperationalError) -> Response:

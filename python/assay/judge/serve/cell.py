@@ -100,7 +100,8 @@ class Cell(Station):
             if self._is_cancelled():
                 raise _Stopped(CANCELLED)
             if time.monotonic() > self._deadline:
-                raise _Stopped(Result(TIMED_OUT, f"the task took more than {self._seconds:g} s").as_json())
+                summary = f"the reference and the submission together took more than {self._seconds:g} s"
+                raise _Stopped(Result(TIMED_OUT, summary).as_json())
             processes = [process for sandbox in self._sandboxes for process in sandbox.processes()]
             if len(processes) > MAX_PROCESSES:
                 raise _Stopped(Result(CRASHED, f"it started more than {MAX_PROCESSES} processes").as_json())
@@ -130,9 +131,9 @@ class Cell(Station):
         self._is_cancelled, shared = is_cancelled, self._folder / "shared"
         self.warm_up()
         builds.unpack(build, shared / "build")
-        sources = Source(Path("/task/problem.py"), task.problem), Source(Path("/task/submission.py"), task.submission)
+        problem = Source(Path("/task/problem.py"), task.problem, task.entry_point)
         try:
-            judgement = self.judge(*sources, task.options)
+            judgement = self.judge(problem, Source(Path("/task/submission.py"), task.submission), task.options)
             if not self._becomes_idle(self._sandboxes[1]):
                 raise _Stopped(judgement)
             build = builds.pack(shared / "build")

@@ -112,9 +112,15 @@ def serve(words: list[str]) -> int:
         raise BadCall(f"cannot listen on {name}:{arguments.port}: {error}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with _running(arguments, options, arguments.state) as (service, cards):
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                service.stop()
+                await super().shutdown(sockets)
+
         app = create_app(service, options, token, cards)
         print(f"listening on http://{name}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)).run([listener])
+        Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)).run([listener])
     return 0
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from assay.judge.job import Options
 from assay.judge.result import CORRECT, CRASHED, DOES_NOT_COMPILE, ERROR, NO_OWN_KERNEL, TIMED_OUT, WRONG, Judgement
@@ -23,13 +23,13 @@ OUTCOMES = {
     ERROR: ("failed", "VALIDATION_ERROR"),
 }
 
-Code = Annotated[str, Field(min_length=1, max_length=MAX_SOURCE_CHARACTERS)]
+Code = Annotated[str, Field(max_length=MAX_SOURCE_CHARACTERS)]
 
 
 class EvaluationRequest(BaseModel):
     """Other fields are ignored."""
 
-    task_id: str = Field(min_length=1, max_length=100)
+    task_id: str = Field(min_length=1, max_length=100, pattern=r"^[^\n]*$", coerce_numbers_to_str=True)
     reference_code: Code
     kernel_code: Code
     entry_point: str = Field("Model", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=100)
@@ -41,19 +41,23 @@ class EvaluationRequest(BaseModel):
     workflow: Literal["kernelbench"] | None = None
     reference_backend: Literal["pytorch", "eager", ""] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, body: Any) -> Any:
+        return {name: value for name, value in body.items() if value is not None} if isinstance(body, dict) else body
+
     def as_task(self, options: Options) -> Task:
         problem, submission = (code.removeprefix("\ufeff") for code in (self.reference_code, self.kernel_code))
-        if self.entry_point != "Model":
-            problem += f"\nModel = {self.entry_point}\n"
-            submission += f"\nModelNew = {self.entry_point}New\n"
         is_timed = self.measure_performance if self.run_performance is None else self.run_performance
         no_bench = options.no_bench or is_timed is False
         options = replace(options, timeout=min(options.timeout, self.timeout), no_bench=no_bench)
-        return Task(self.task_id, problem, submission, options, self.timeout, PRIORITIES[self.priority])
+        return Task(
+            self.task_id, problem, submission, options, self.timeout, PRIORITIES[self.priority], self.entry_point
+        )
 
 
 class BatchRequest(BaseModel):
-    batch_id: str = Field(max_length=100)
+    batch_id: str = Field(max_length=100, coerce_numbers_to_str=True)
     tasks: list[EvaluationRequest] = Field(min_length=1, max_length=MAX_BATCH_TASKS)
 
 

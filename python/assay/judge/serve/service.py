@@ -32,6 +32,10 @@ class QueueFull(Exception):
     pass
 
 
+class Stopping(Exception):
+    pass
+
+
 class Service:
     def __init__(self, folder: Path, compilers: list[AnyCell], judges: list[AnyCell], max_queue: int) -> None:
         self.store, self._builds, self._max_queue = Store(folder / "tasks.sqlite"), Builds(folder / "builds"), max_queue
@@ -53,15 +57,22 @@ class Service:
             thread.start()
 
     def submit(self, tasks: list[tuple[Task, bool]]) -> list[Future[Record]]:
-        """Each with whether to judge it again if its id has a result. All are stored before this returns, or none."""
+        """Each with whether it replaces a task of its id. All are stored before this returns, or none."""
         with self.lock:
+            if self._is_closed:
+                raise Stopping("the server is stopping, and takes no task")
             new: dict[str, Task] = {}
+            displaced: dict[str, Record] = {}
             for task, again in tasks:
-                if (known := self.store.get(task.id)) is None or (again and known.stage == DONE):
+                known = self.store.get(task.id)
+                if known is None or (again and (known.stage == DONE or known.key != task.key)):
                     new.setdefault(task.id, task)
-            if new and self.store.count(COMPILE, JUDGE) + len(new) > self._max_queue:
+                    displaced |= {task.id: known} if known and known.stage != DONE else {}
+            if new and self.store.count(COMPILE, JUDGE) + len(new) - len(displaced) > self._max_queue:
                 raise QueueFull(f"the queue holds at most {self._max_queue} tasks")
             self.store.add(list(new.values()))
+            for task_id in displaced.keys() & self._waiting.keys():
+                self._waiting.pop(task_id).set_result(replace(displaced[task_id], stage=DONE, judgement=CANCELLED))
             self.lock.notify_all()
             return [self._future(task.id) for task, _ in tasks]
 
@@ -132,10 +143,17 @@ class Service:
             self._work_on(*taken, stage, cell)
         cell.close()
 
-    def close(self) -> None:
-        """Tasks that are not finished stay in the store."""
+    def stop(self) -> None:
+        """Tasks that are not finished stay in the store, and those who wait for them are told."""
         with self.lock:
             self._is_closed = True
+            while self._waiting:
+                self._waiting.popitem()[1].set_exception(
+                    Stopping("the server is stopping; it keeps the task, and finishes it after a restart")
+                )
             self.lock.notify_all()
+
+    def close(self) -> None:
+        self.stop()
         for thread in self._threads:
             thread.join()

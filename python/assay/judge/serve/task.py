@@ -22,10 +22,11 @@ class Task:
     seconds: float
     # Higher goes first.
     priority: int = 0
+    entry_point: str = "Model"
 
     @property
     def problem_key(self) -> str:
-        return _digest(self.problem)
+        return _digest(f"{self.entry_point} {self.problem}")
 
     @property
     def key(self) -> str:

@@ -19,7 +19,7 @@ MAX_EVIDENCE_CHARACTERS = 1500
 ADVICE = {
     COMPILES: "Next, call run_correctness.",
     DOES_NOT_COMPILE: "Mend the first error, since the others often follow from it.",
-    WRONG: "Mend the values where the errors sit. The quoted name is the kind of input; 'stock' is the problem's own.",
+    WRONG: "Mend the fault that is named above. The quoted name is the kind of input; 'stock' is the problem's own.",
     CRASHED: "Mend the line that is named, or else check indices, shapes and launch sizes.",
     TIMED_OUT: "Look for an endless loop, or a barrier that some threads never reach.",
 }
@@ -31,7 +31,7 @@ Reference = Annotated[
 ]
 
 
-def answer_for(judgement: Judgement) -> str:
+def answer_for(judgement: Judgement, is_default_problem: bool) -> str:
     lines = [f"{judgement['verdict']}: {judgement['summary']}"]
     if evidence := "\n".join(judgement.get("evidence", [])):
         lines.append(evidence[:MAX_EVIDENCE_CHARACTERS])
@@ -42,6 +42,7 @@ def answer_for(judgement: Judgement) -> str:
         )
     lines += [f"limit: {name}: {text.splitlines()[0][:200]}" for name, text in judgement.get("limits", {}).items()]
     lines += [f"note: {note[:300]}" for note in judgement.get("notes", [])[:3]]
+    lines += ["note: With no reference_code given, the problem was the server's own."] if is_default_problem else []
     lines += [] if judgement.get("confined", True) else ["note: It ran without confinement."]
     return "\n".join([*lines, ADVICE.get(judgement["verdict"], "")]).rstrip()
 
@@ -64,7 +65,7 @@ def create_tools(service: Service, options: Options, problem: str | None) -> MCP
             service.cancel(task.id)
         if judgement["verdict"] == ERROR:
             raise ToolError(judgement["summary"])
-        return answer_for(judgement)
+        return answer_for(judgement, is_default_problem=not reference_code)
 
     @server.tool(structured_output=False)
     async def compile_kernel(kernel_code: Kernel, reference_code: Reference = None) -> str:

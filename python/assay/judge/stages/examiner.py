@@ -197,7 +197,7 @@ class Examiner:
         elif result.wrong_on:
             result.verdict = WRONG
             where = "the outputs of its timed calls" if "timing" in result.wrong_on else ", ".join(result.wrong_on)
-            only = "only on " if STOCK in passed else "on "
+            only = "only on " if STOCK in passed and not self.fails_fast else "on "
             result.summary = f"at {precision}, " + ("on stock inputs" if STOCK in result.wrong_on else only + where)
         elif self._doubt is not None:
             raise self._doubt

@@ -133,9 +133,10 @@ class Worker:
             raise Halt(
                 DOES_NOT_COMPILE, "the submission cannot be imported", evidence, self._lacks_means(error, evidence)
             ) from error
-        model = names.get("Model" if submission.code == problem.code else "ModelNew")
+        name = problem.entry_point + ("" if submission.code == problem.code else "New")
+        model = names.get(name)
         if not callable(model):
-            raise Halt(DOES_NOT_COMPILE, "the submission defines no ModelNew")
+            raise Halt(DOES_NOT_COMPILE, f"the submission defines no {name}")
         self._construct = partial(self._problem.construct, model)
         self._announce("constructing ModelNew")
         # On the CPU, an extension could read a parameter unseen.

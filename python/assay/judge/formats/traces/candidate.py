@@ -20,6 +20,7 @@ from assay.judge.formats.traces.schema import BuildSpec, CompileOptions, Definit
 
 PACKAGE = "assay_solution"
 COMPILED_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+PASSED_IN = 'The outputs are passed in after the inputs, unless the spec has "destination_passing_style": false.'
 Shape = tuple[int, ...]
 
 
@@ -27,7 +28,7 @@ def _imported(spec: BuildSpec, folder: Path) -> ModuleType:
     # FlashInfer-Bench's files import each other as parts of a package, and SOL-ExecBench's by their bare names.
     package = sys.modules[PACKAGE] = ModuleType(PACKAGE)
     package.__path__ = [str(folder)]
-    sys.path.insert(0, str(folder))
+    sys.path[:0] = [str(folder), str(folder / spec.entry_file.parent)]
     return importlib.import_module(".".join([PACKAGE, *spec.entry_file.with_suffix("").parts]))
 
 
@@ -88,7 +89,12 @@ def _returning(
         device = next(value.device for value in inputs if isinstance(value, Tensor))
         shapes = shapes_for(tuple(getattr(value, "shape", ()) for value in inputs))
         outputs = [allocate(shape, dtype=dtype, device=device) for shape, dtype in zip(shapes, dtypes, strict=True)]
-        function(*inputs, *outputs)
+        try:
+            function(*inputs, *outputs)
+        except TypeError as error:
+            if len(traceback.extract_tb(error.__traceback__)) == 1:  # The call itself does not fit.
+                vars(error).setdefault("__notes__", []).append(PASSED_IN)
+            raise
         return outputs
 
     return call

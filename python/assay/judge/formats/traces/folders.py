@@ -1,5 +1,6 @@
 """Finds a definition, its workloads and the place of its traces, in the layout of either project."""
 
+import codecs
 import json
 import os
 import re
@@ -53,7 +54,7 @@ def _find_definition(folder: Path, name: str) -> Path:
 
 def _workload_documents(path: Path, name: str) -> Iterator[tuple[str, Any]]:
     """A line is a workload, or a trace that holds one."""
-    for number, line in enumerate(read_bytes(path).splitlines(), 1):
+    for number, line in enumerate(read_bytes(path).removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if line.strip():
             place = f"{path}:{number}"
             document = json_object(line, place)

@@ -59,16 +59,34 @@ def _inputs(definition: Definition, workload: Workload, functions: Functions, is
     return [values[name] for name in definition.inputs]
 
 
+def _require_as_declared(definition: Definition, workload: Workload, outputs: dict[str, Any]) -> None:
+    """A solution fills outputs of the declared types and shapes, and is compared with these."""
+    sizes = sizes_of(definition, workload.axes)
+    for name, spec in definition.outputs.items():
+        if not isinstance(value := outputs[name], Tensor):
+            raise Mismatch(name, f"{name!r} is no tensor")
+        found = f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+        if found != (declared := f"{spec.dtype} {list(shape_of(spec, sizes))}"):
+            raise Mismatch(name, f"{name!r} is {found}, and is declared as {declared}")
+
+
 def load(text: str) -> tuple[type[torch.nn.Module], Callable[[], list[Any]], Callable[[], list[Any]]]:
     """`Model`, `get_inputs` and `get_init_inputs`."""
     data = json.loads(text)
     definition, workload = Definition(**data["definition"]), Workload(**data["workload"])
     functions = _functions(definition)
+    # Later calls have other types and sizes than the workload's.
+    is_first_call = True
 
     class Model(torch.nn.Module):
         def forward(self, *inputs: Any) -> dict[str, Any]:
+            nonlocal is_first_call
             try:
-                return named_outputs(definition, functions["run"](*inputs))
+                outputs = named_outputs(definition, functions["run"](*inputs))
+                if is_first_call:
+                    _require_as_declared(definition, workload, outputs)
+                is_first_call = False
+                return outputs
             except Mismatch as error:
                 raise BadCall(f"the definition's reference returns the wrong outputs: {error.text}") from error
 
