@@ -46,7 +46,7 @@ ChannelSums bias_sums_of(const BackwardPlan& plan) {
 }  // namespace
 
 std::string_view name_of(Path path) {
-  return std::array{"direct", "wgmma", "planes", "halo", "mma", "col2im", "stencil"}[static_cast<size_t>(path)];
+  return std::array{"direct", "wgmma", "planes", "halo", "mma", "col2im", "stencil", "tma"}[static_cast<size_t>(path)];
 }
 
 std::array<int64_t, 5> input_strides(const Problem& problem) {
@@ -120,7 +120,8 @@ void backward(const BackwardPlan& plan, const Buffers& buffers, const Gradients&
     run_job(job_of(plan, Result::kInputGradient), plan.input_path, buffers, gradients, plan.target, stream);
   }
   if (gradients.weight != nullptr) {
-    run_job(job_of(plan, Result::kWeightGradient), plan.weight_path, buffers, gradients, plan.target, stream);
+    run_job(job_of(plan, Result::kWeightGradient), plan.weight_path, buffers, gradients, plan.target, stream,
+            gradients.input != nullptr && plan.input_path == Path::kTma);
   }
   if (gradients.bias != nullptr) {
     sum_channels(bias_sums_of(plan), gradients.output, gradients.bias, buffers.workspace, plan.target, stream);

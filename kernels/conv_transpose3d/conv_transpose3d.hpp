@@ -52,6 +52,7 @@ enum class Path : uint8_t {
   kMma,      ///< The same with mma.sync, for sm_80 and newer.
   kCol2im,   ///< One of those two with the taps among its columns, and then their sum. For very few output channels.
   kStencil,  ///< One thread a few outputs, without tensor cores. For groups of very few channels.
+  kTma,      ///< A GEMM whose rows the TMA gathers, on Hopper. For many channels in one group, and the gradients.
 };
 
 std::string_view name_of(Path path);
@@ -111,7 +112,7 @@ void run(const Plan& plan, const Operands& operands, cudaStream_t stream);
 /// The same for every type.
 void forward(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 
-/// `path` may be kDirect, kHalo or kMma.
+/// `path` may be kDirect, kHalo, kMma or kTma.
 BackwardPlan make_backward_plan(const Problem& problem, bool is_gradient_channels_last, const Target& target,
                                 std::optional<Path> path = std::nullopt);
 

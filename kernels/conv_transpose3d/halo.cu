@@ -51,7 +51,7 @@ void run_halo(HaloLayout layout, const HaloBuffers& buffers, const Target& targe
   }
 
   if (layout.repacked) {
-    repack_source(layout, *layout.repacked, buffers.source, pieces.copy, target, stream);
+    copy_channels_last(*layout.repacked, layout.groups, layout.dtype, buffers.source, pieces.copy, target, stream);
   }
   (layout.result == Result::kWeightGradient ? pack_halo_input : pack_halo_weights)(layout, buffers.factor, pieces.slabs,
                                                                                    target, stream);

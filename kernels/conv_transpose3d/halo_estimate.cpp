@@ -1,8 +1,8 @@
 // Picks a job's layout, by an estimate of each one's time.
 #include <algorithm>
 #include <cmath>
-#include <list>
 
+#include "assay/kernels/conv_transpose3d/fastest_layout.hpp"
 #include "assay/kernels/conv_transpose3d/halo_layout.hpp"
 
 namespace assay::kernels::conv_transpose3d {
@@ -105,30 +105,7 @@ double microseconds_of(const HaloLayout& layout, const Target& target) {
 }
 
 std::optional<HaloLayout> plan_halo(const Job& job, const Target& target) {
-  struct Answer {
-    Job job;
-    Target target;
-    std::optional<HaloLayout> layout;
-  };
-  constexpr size_t kKept = 256;
-  thread_local std::list<Answer> answers;
-  const auto known =
-      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.job == job && answer.target == target; });
-  if (known != answers.end()) {
-    answers.splice(answers.begin(), answers, known);
-    return known->layout;
-  }
-  std::optional<HaloLayout> best;
-  double least = 0;
-  for_each_halo_layout(job, target, [&](const HaloLayout& layout) {
-    if (const double time = microseconds_of(layout, target); !best || time < least) {
-      best = layout;
-      least = time;
-    }
-  });
-  answers.push_front({job, target, best});
-  answers.resize(std::min(answers.size(), kKept));
-  return best;
+  return fastest_layout<HaloLayout>(job, target, for_each_halo_layout);
 }
 
 }  // namespace assay::kernels::conv_transpose3d

@@ -14,6 +14,7 @@
 //   weight's gradient    taps, out channels in channels  cells
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "assay/kernels/conv_transpose3d/layout.hpp"
@@ -57,6 +58,12 @@ struct Extent {
     return ((place.sample * planes.value() + place.plane) * rows.value() + place.row) * columns.value() + place.column;
   }
 };
+
+/// Where part `index` starts, if `count` things are shared out evenly.
+constexpr int share_of(int index, int count, const Divisor& parts) {
+  const auto [each, rest] = parts.divide(count);
+  return index * each + std::min(index, rest);
+}
 
 /// A tensor. Strides count elements.
 struct Volume {
@@ -244,13 +251,15 @@ int64_t workspace_bytes_of(const HaloLayout& layout);
 
 void run_halo(HaloLayout layout, const HaloBuffers& buffers, const Target& target, cudaStream_t stream);
 
-// These fill the slabs, and the copy of the source.
+// These fill the slabs.
 void pack_halo_weights(const HaloLayout& layout, const void* weight, void* slabs, const Target& target,
                        cudaStream_t stream);
 void pack_halo_input(const HaloLayout& layout, const void* input, void* slabs, const Target& target,
                      cudaStream_t stream);
-void repack_source(const HaloLayout& layout, const Volume& from, const void* source, void* copy, const Target& target,
-                   cudaStream_t stream);
+
+/// The copy pads each group's channels with zeros, to whole chunks.
+void copy_channels_last(const Volume& from, int groups, DType dtype, const void* source, void* copy, const Target& target,
+                        cudaStream_t stream);
 
 // The stencil path takes the same geometry. It does not serve the weight's gradient.
 std::optional<int64_t> stencil_workspace_bytes(const Job& job, const Target& target);

@@ -160,10 +160,4 @@ class Mainloop {
   unsigned slot_ = 0;
 };
 
-/// Where part `index` starts, if `count` things are shared out evenly.
-__device__ inline int share_of(int index, int count, const Divisor& parts) {
-  const auto [each, rest] = parts.divide(count);
-  return index * each + min(index, rest);
-}
-
 }  // namespace assay::kernels::conv_transpose3d

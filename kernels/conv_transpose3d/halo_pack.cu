@@ -2,44 +2,13 @@
 #include "assay/kernels/common/dtype.cuh"
 #include "assay/kernels/common/launch_kernel.cuh"
 #include "assay/kernels/common/shared_memory.cuh"
-#include "assay/kernels/common/sm80/math.cuh"
 #include "assay/kernels/conv_transpose3d/halo_box.cuh"
+#include "assay/kernels/conv_transpose3d/packing.cuh"
 
 namespace assay::kernels::conv_transpose3d {
 namespace {
 
 constexpr int kThreads = 256;
-
-/// Where a chunk lies in its slab, under the swizzle of a Tile.
-__device__ int swizzled(int column, int chunk) { return column * kSlabChunks + (chunk ^ column % kSlabChunks); }
-
-/// A chunk of `element(k)`. At TF32 it is rounded, since wgmma would truncate it.
-template <typename Element, typename Get>
-__device__ uint4 gather(bool rounds, const Get& element) {
-  uint32_t words[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if constexpr (sizeof(Element) == 2) {
-      words[i] = element(2 * i) | static_cast<uint32_t>(element(2 * i + 1)) << 16U;
-    } else {
-      words[i] = rounds ? __float_as_uint(round_to_tf32(__uint_as_float(element(i)))) : element(i);
-    }
-  }
-  return {words[0], words[1], words[2], words[3]};
-}
-
-struct Tap {
-  int phase = 0;
-  int rank = 0;  ///< Among those of its phase.
-  int shift = 0;
-
-  __device__ Tap(const GemmAxis& axis, int tap) : rank(tap / axis.tap_step) {
-    while (axis.phases[phase].taps == 0 || axis.phases[phase].first_tap != tap % axis.tap_step) {
-      ++phase;
-    }
-    shift = axis.phases[phase].lead - rank * axis.input_step - axis.origin;
-  }
-};
 
 /// Neighbouring threads take neighbouring taps, so that they read whole cache lines. After the taps come the places
 /// that pad each phase's last slab.
@@ -148,12 +117,6 @@ __global__ void __launch_bounds__(kThreads)
       false, [&](int k) { return first + k < from.channels ? source[(first + k) * from.channel_stride] : Element{}; });
 }
 
-/// Calls `launch` with an unsigned integer of the elements' size.
-template <typename Launch>
-void by_size(DType dtype, const Launch& launch) {
-  dtype == DType::kFloat32 ? launch(uint32_t{}) : launch(uint16_t{});
-}
-
 }  // namespace
 
 void pack_halo_weights(const HaloLayout& layout, const void* weight, void* slabs, const Target& target,
@@ -182,14 +145,14 @@ void pack_halo_input(const HaloLayout& layout, const void* input, void* slabs, c
   });
 }
 
-void repack_source(const HaloLayout& layout, const Volume& from, const void* source, void* copy, const Target& target,
-                   cudaStream_t stream) {
+void copy_channels_last(const Volume& from, int groups, DType dtype, const void* source, void* copy, const Target& target,
+                        cudaStream_t stream) {
   const Extent places{from.batch, Divisor(from.sizes[0]), Divisor(from.sizes[1]), Divisor(from.sizes[2])};
-  const int chunks = ceil_div(from.channels, layout.chunk_elements());
-  const int all_chunks = layout.groups * chunks;
+  const int chunks = ceil_div(from.channels * bytes_of(dtype), kVectorBytes);
+  const int all_chunks = groups * chunks;
   const LaunchConfig config{.grid = dim3(ceil_div(places.count(), kThreads / 4) * ceil_div(all_chunks, 4)),
                             .threads = kThreads};
-  by_size(layout.dtype, [&]<typename Element>(Element /*bits*/) {
+  by_size(dtype, [&]<typename Element>(Element /*bits*/) {
     launch_kernel(repack_kernel<Element>, config, target, stream, from, places, Divisor(chunks), all_chunks,
                   static_cast<const Element*>(source), static_cast<uint4*>(copy));
   });

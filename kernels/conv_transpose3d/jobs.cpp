@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "assay/kernels/common/choose_path.hpp"
-#include "assay/kernels/conv_transpose3d/halo_layout.hpp"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
+#include "assay/kernels/conv_transpose3d/tma_layout.hpp"
 
 namespace assay::kernels::conv_transpose3d {
 namespace {
@@ -95,6 +95,12 @@ bool wgmma_pays(const Problem& problem, const Target& target) {
              kTilePositions * target.multiprocessors;
 }
 
+bool tma_pays(const Job& job, const Target& target) {
+  const auto layout = plan_tma(job, target);
+  const auto other = layout ? halo_layout_of(job, Path::kHalo, target) : std::nullopt;
+  return layout && other && microseconds_of(*layout, target) < microseconds_of(*other, target);
+}
+
 bool pays(Path path, const Job& job, const Target& target) {
   const Problem& problem = job.problem;
   const int64_t group_in = problem.in_channels / problem.groups;
@@ -110,6 +116,8 @@ bool pays(Path path, const Job& job, const Target& target) {
       return forward && suits_producers(*forward) &&
              (path == Path::kPlanes ? planes_pay : wgmma_pays)(*forward, target);
     }
+    case Path::kTma:
+      return tma_pays(job, target);
     default:
       return true;
   }
@@ -129,6 +137,13 @@ std::optional<int64_t> workspace_bytes_of(const Job& job, Path path, const Targe
     }
     case Path::kStencil:
       return job.result == Result::kWeightGradient ? std::nullopt : stencil_workspace_bytes(job, target);
+    case Path::kTma: {
+      // Tensors that turn out to be misaligned take the halo path.
+      const auto layout = plan_tma(job, target);
+      const auto spare = layout ? halo_layout_of(job, Path::kHalo, target) : std::nullopt;
+      return layout && spare ? std::optional(std::max(workspace_bytes_of(*layout), workspace_bytes_of(*spare)))
+                             : std::nullopt;
+    }
     default: {
       const auto layout = path == Path::kCol2im ? columns_of(job, target) : halo_layout_of(job, path, target);
       if (!layout) {
@@ -144,7 +159,7 @@ Choice choose(const Job& job, const Target& target, std::optional<Path> wanted) 
   using enum Path;
   // First those that pay, and then any that serves.
   for (const bool is_picky : {true, false}) {
-    for (const Path path : {kStencil, kCol2im, kPlanes, kWgmma, kHalo, kMma}) {
+    for (const Path path : {kStencil, kCol2im, kPlanes, kWgmma, kTma, kHalo, kMma}) {
       if (wanted ? path == *wanted : !is_picky || pays(path, job, target)) {
         if (const std::optional<int64_t> bytes = workspace_bytes_of(job, path, target)) {
           return {path, *bytes};
@@ -158,7 +173,7 @@ Choice choose(const Job& job, const Target& target, std::optional<Path> wanted) 
 }
 
 void run_job(const Job& job, Path path, const Buffers& buffers, const Gradients& gradients, const Target& target,
-             cudaStream_t stream) {
+             cudaStream_t stream, bool follows_tma) {
   const bool is_output = job.result == Result::kOutput;
   const bool is_weight = job.result == Result::kWeightGradient;
   const HaloBuffers own{is_output ? buffers.input : gradients.output, is_weight ? buffers.input : buffers.weight,
@@ -179,6 +194,13 @@ void run_job(const Job& job, Path path, const Buffers& buffers, const Gradients&
       return run_planes(as_planned(kName, forward_problem_of(job)), !is_output, operands, target, stream);
     case Path::kStencil:
       return run_stencil(job, own, target, stream);
+    case Path::kTma: {
+      if (const TmaLayout layout = as_planned(kName, plan_tma(job, target)); can_run_tma(layout, own)) {
+        const bool has_copy = follows_tma && reinterpret_cast<uintptr_t>(gradients.input) % kVectorBytes == 0;
+        return run_tma(layout, own, has_copy, target, stream);
+      }
+      return run_halo(as_planned(kName, halo_layout_of(job, Path::kHalo, target)), own, target, stream);
+    }
     case Path::kCol2im: {
       const HaloLayout layout = as_planned(kName, columns_of(job, target));
       void* columns = static_cast<char*>(own.workspace) + workspace_bytes_of(layout);

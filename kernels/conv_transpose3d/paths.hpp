@@ -71,8 +71,9 @@ Choice choose(const Job& job, const Target& target, std::optional<Path> wanted =
 BackwardPlan unchecked_backward_plan(const Problem& problem, bool is_gradient_channels_last, const Target& target,
                                      std::optional<Path> path);
 
+/// With `follows_tma`, the last job in this workspace took the tma path to the input's gradient.
 void run_job(const Job& job, Path path, const Buffers& buffers, const Gradients& gradients, const Target& target,
-             cudaStream_t stream);
+             cudaStream_t stream, bool follows_tma = false);
 
 inline Buffers buffers_of(const Operands& operands) {
   return {operands.input, operands.weight, operands.bias, operands.output, operands.workspace};

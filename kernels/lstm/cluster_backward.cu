@@ -184,7 +184,7 @@ class BackwardBlock {
           static_cast<float4*>(row)[unit] = {round_to_tf32(g[0]), round_to_tf32(g[1]), round_to_tf32(g[2]),
                                              round_to_tf32(g[3])};
         }
-        named_barrier_arrive(kGatesFull, threads());
+        named_barrier_sync(kGatesFull, threads());
       }
       carried = cell.carried();
       cell.store(work_);
@@ -234,7 +234,7 @@ void launch_in(const Work& work, const Target& target, cudaStream_t stream) {
 }  // namespace
 
 bool backward_clusters_pay(const Problem& problem, const Target& target) {
-  constexpr int64_t kWaves = 3;
+  constexpr int64_t kWaves = 6;
   return problem.batch * problem.directions <=
          kWaves * max_samples(bytes_of(problem.dtype)) * resident_clusters(problem.hidden, target);
 }

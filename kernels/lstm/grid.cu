@@ -4,7 +4,7 @@
 #include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/launch_kernel.cuh"
 #include "assay/kernels/common/workspace.hpp"
-#include "assay/kernels/lstm/grid.cuh"
+#include "assay/kernels/lstm/grid_warps.cuh"
 
 namespace assay::kernels::lstm::recurrent {
 namespace {
@@ -69,13 +69,14 @@ struct Layout {
   double microseconds;
 };
 
-Layout layout_for(const Plan& plan, int units, int directions) {
+Layout layout_for(const Plan& plan, int units, int directions, bool splits_k) {
   const Problem& problem = plan.problem;
   GridParams params{.work = {problem},
                     .is_backward = plan.is_backward,
                     .units = units,
                     .unit_blocks = ceil_div(static_cast<int>(problem.hidden), units),
-                    .tiles = ceil_div(static_cast<int>(problem.batch), kMmaM)};
+                    .tiles = ceil_div(static_cast<int>(problem.batch), kMmaM),
+.splits_k = splits_k};
   params.groups = std::min(params.tiles, plan.target.multiprocessors / (params.unit_blocks * directions));
   params.chunks = ceil_div(params.length() * bytes_of(operand_type(plan)), 64);
   params.resident_chunks =
@@ -86,7 +87,13 @@ Layout layout_for(const Plan& plan, int units, int directions) {
       params.chunk_bytes() * (params.resident_chunks / 100.0 + (params.chunks - params.resident_chunks) / 25.0);
   const double tile = 1200 + message / 35 + weights * (is_3xtf32(problem) ? 3 : 1) + params.sum_bytes() / 64.0;
   const int turns = ceil_div(params.tiles, std::max(params.groups, 1));
-  return {params, directions, (700 + turns * tile) * static_cast<double>(problem.directions) / directions / 1700};
+  const double by_warps = 2500 + turns * units / kOwnUnits * (300 + message / 35);
+  return {params, directions, (splits_k ? 700 + turns * tile : by_warps) * static_cast<double>(problem.directions) / directions / 1700};
+}
+
+bool can_run(const Plan& plan, const GridParams& params) {
+  return params.groups > 0 && params.sum_bytes() <= plan.target.shared_bytes_per_block &&
+         (params.splits_k || (!plan.is_backward && !is_3xtf32(plan.problem) && params.resident_chunks == params.chunks));
 }
 
 std::optional<Layout> layout_of(const Plan& plan) {
@@ -101,10 +108,12 @@ std::optional<Layout> layout_of(const Plan& plan) {
       continue;  // It would not fit the registers.
     }
     for (auto directions = static_cast<int>(problem.directions); directions > 0; --directions) {
-      const Layout layout = layout_for(plan, units, directions);
-      if (layout.params.groups > 0 && layout.params.sum_bytes() <= plan.target.shared_bytes_per_block &&
-          (!best || layout.microseconds < best->microseconds)) {
-        best = layout;
+      for (const bool splits_k : {true, false}) {
+        const Layout layout = layout_for(plan, units, directions, splits_k);
+        if (const char* e = getenv("GRID"); e && atoi(e) != 2 * units + splits_k) continue;
+        if (can_run(plan, layout.params) && (!best || layout.microseconds < best->microseconds)) {
+          best = layout;
+        }
       }
     }
   }
@@ -139,7 +148,12 @@ auto* kernel_in(bool is_backward, int units) {
   return is_backward ? kernel_of<T, T, 1, true>(units) : kernel_of<T, __half, 1, false>(units);
 }
 
-auto* kernel_for(const Plan& plan, int units) {
+auto* kernel_for(const Plan& plan, const GridParams& params) {
+  const int units = params.units;
+  if (!params.splits_k) {
+    const std::array kernels{grid_warps_kernel<float>, grid_warps_kernel<__half>, grid_warps_kernel<__nv_bfloat16>};
+    return kernels[static_cast<size_t>(plan.problem.dtype)];
+  }
   if (is_3xtf32(plan.problem)) {
     return plan.is_backward ? kernel_of<float, float, 2, true>(units) : kernel_of<float, float, 2, false>(units);
   }
@@ -179,7 +193,7 @@ void run_grid(const Plan& plan, const Operands& operands, const Gradients& gradi
                             .shared_bytes = params.sum_bytes() + params.resident_chunks * params.chunk_bytes(),
                             .cooperative = true};
   for (; params.first_direction < plan.problem.directions; params.first_direction += directions) {
-    launch_kernel(kernel_for(plan, params.units), config, plan.target, stream, params);
+    launch_kernel(kernel_for(plan, params), config, plan.target, stream, params);
   }
 }
 

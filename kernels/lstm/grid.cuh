@@ -39,6 +39,7 @@ struct GridParams {
   int first_direction;
   int chunks;
   int resident_chunks;
+  bool splits_k;  ///< Else the kernel is that of grid_warps.cuh.
   /// By direction, unit block, chunk, eight columns and lane.
   uint4* weights;
   /// By direction and column: what undoes the scales of fp16.
@@ -50,10 +51,61 @@ struct GridParams {
   /// The k that some block sends.
   [[nodiscard]] constexpr int length() const { return unit_blocks * units * (is_backward ? kGates : 1); }
   [[nodiscard]] constexpr int64_t message_vectors() const { return int64_t{chunks} * 2 * kWarpSize; }
-  [[nodiscard]] constexpr int sum_bytes() const { return kGridWarps * kMmaM * (columns() + 8) * int{sizeof(float)}; }
-  [[nodiscard]] constexpr int threads() const { return kRoleThreads + std::min(kMmaM * units, int{kRoleThreads}); }
+  [[nodiscard]] constexpr uint4* message(int direction, int turn, int tile) const {
+    return messages + ((direction * work.problem.steps + turn) * tiles + tile) * message_vectors();
+  }
+  /// Shared memory before the weights.
+  [[nodiscard]] constexpr int sum_bytes() const {
+    return (splits_k ? kGridWarps * kMmaM * (columns() + 8) : 2 * columns()) * int{sizeof(float)};
+  }
+  [[nodiscard]] constexpr int threads() const {
+    return kRoleThreads + (splits_k ? std::min(kMmaM * units, int{kRoleThreads}) : kRoleThreads);
+  }
   [[nodiscard]] constexpr int chunk_bytes() const { return columns() * 4 * int{sizeof(uint4)}; }
 };
+
+/// The word for this k of a sample, in a message of elements `T`.
+template <typename T>
+__device__ uint32_t* word_in(uint4* message, int row, int k) {
+  constexpr int kElements = sizeof(uint4) / sizeof(T);
+  const int vector = k / kElements;
+  uint4* own = message + (vector / 4 * 2 + row / 8) * kWarpSize + row % 8 * 4 + vector % 4;
+  return reinterpret_cast<uint32_t*>(own) + k % kElements / (kElements / 4);
+}
+
+template <int Count>
+__device__ void send(uint32_t* target, uint32_t (&&words)[Count]) {
+#pragma unroll
+  for (uint32_t& word : words) {
+    word = min(word, kAbsent - 1);
+  }
+  store_relaxed(target, words);
+}
+
+/// Loads the A of some chunks, `step` apart, until all of it has arrived.
+template <typename T, int Count>
+__device__ void receive(uint4 (&a)[Count][2], const GridParams& params, const uint4* message, int first, int step,
+                        int samples) {
+  constexpr int kElements = sizeof(uint4) / sizeof(T);
+  for (bool is_missing = true; is_missing;) {
+    uint32_t most = 0;
+#pragma unroll
+    for (int i = 0; i < 2 * Count; ++i) {
+      const int chunk = first + i / 2 * step;
+      const bool is_sent =
+          (4 * chunk + thread_in_group()) * kElements < params.length() && group_id() + i % 2 * 8 < samples;
+      a[i / 2][i % 2] =
+          is_sent ? load_relaxed(message + (2 * chunk + i % 2) * kWarpSize + static_cast<int>(threadIdx.x % kWarpSize))
+                  : uint4{};
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * Count; ++i) {
+      const uint4 words = a[i / 2][i % 2];
+      most = max(max(most, max(words.x, words.y)), max(words.z, words.w));
+    }
+    is_missing = __any_sync(~0U, most == kAbsent);
+  }
+}
 
 /// `Stored` is the problem's type, and `T` that of the tensor cores' operands.
 template <typename Stored, typename T, int Parts, bool IsBackward, int Units>
@@ -61,12 +113,8 @@ class GridBlock : TileMma<T, Parts> {
   static constexpr int kColumns = IsBackward ? Units : kGates * Units;
   static constexpr int kTiles = kColumns / kMmaN;
   static constexpr int kPitch = kColumns + 8;
-  static constexpr int kElements = sizeof(uint4) / sizeof(T);
   static constexpr int kCells = ceil_div(kMmaM * Units, kRoleThreads);
   static constexpr int kThreads = kRoleThreads + kMmaM * Units / kCells;
-  /// The named barriers.
-  static constexpr int kSumsFull = 1;
-  static constexpr int kSumsEmpty = 2;
   /// Chunks that a warp has in flight.
   static constexpr int kBatch = IsBackward ? 8 : 4;
   static constexpr bool kIsScaled = !IsBackward && sizeof(T) == 2;
@@ -103,15 +151,11 @@ class GridBlock : TileMma<T, Parts> {
           multiply(message(turn - 1, tile), static_cast<int>(params_.work.problem.batch) - tile * kMmaM);
         }
       }
-      named_barrier_sync(kSumsEmpty, kThreads);
       return;
     }
     for (int turn = 0; turn < turns; ++turn) {
       for (int tile = first_tile; tile < params_.tiles; tile += params_.groups) {
         take(turn, tile, std::make_integer_sequence<int, kCells>());
-      }
-      if (turn == 0) {
-        named_barrier_arrive(kSumsEmpty, kThreads);
       }
     }
   }
@@ -119,13 +163,12 @@ class GridBlock : TileMma<T, Parts> {
  private:
   __device__ static float* sums() { return dynamic_shared<float>(); }
   __device__ static uint4* resident() { return reinterpret_cast<uint4*>(sums() + kGridWarps * kMmaM * kPitch); }
+  /// The two roles meet before the sums are written, and after.
+  __device__ static void meet() { named_barrier_sync(1, kThreads); }
   /// In the tile.
   __device__ static int row_of(int cell) { return static_cast<int>((cell - 1) * kRoleThreads + threadIdx.x) / Units; }
 
-  [[nodiscard]] __device__ uint4* message(int turn, int tile) const {
-    const int64_t turns = direction_ * params_.work.problem.steps + turn;
-    return params_.messages + (turns * params_.tiles + tile) * params_.message_vectors();
-  }
+  [[nodiscard]] __device__ uint4* message(int turn, int tile) const { return params_.message(direction_, turn, tile); }
 
   template <int... Index>
   __device__ void take(int turn, int tile, std::integer_sequence<int, Index...> /*cells*/) {
@@ -134,12 +177,10 @@ class GridBlock : TileMma<T, Parts> {
       (cells[Index].prepare(), ...);
     }
     if (turn > 0) {
-      named_barrier_sync(kSumsFull, kThreads);
+      meet();
+      meet();
     }
     (advance(cells[Index], turn, tile, row_of(Index)), ...);
-    if (turn > 0) {
-      named_barrier_arrive(kSumsEmpty, kThreads);
-    }
     (cells[Index].store(params_.work), ...);
   }
 
@@ -151,22 +192,7 @@ class GridBlock : TileMma<T, Parts> {
 #pragma unroll 1
     for (int first = warp; first < params_.chunks; first += kBatch * kGridWarps) {
       uint4 a[kBatch][2];
-      for (bool is_missing = true; is_missing;) {
-        uint32_t most = 0;
-#pragma unroll
-        for (int i = 0; i < 2 * kBatch; ++i) {
-          const int chunk = first + i / 2 * kGridWarps;
-          const bool is_sent =
-              (4 * chunk + thread_in_group()) * kElements < params_.length() && group_id() + i % 2 * 8 < samples;
-          a[i / 2][i % 2] = is_sent ? load_relaxed(message + (2 * chunk + i % 2) * kWarpSize + lane) : uint4{};
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * kBatch; ++i) {
-          const uint4 words = a[i / 2][i % 2];
-          most = max(max(most, max(words.x, words.y)), max(words.z, words.w));
-        }
-        is_missing = __any_sync(~0U, most == kAbsent);
-      }
+      receive<T>(a, params_, message, first, kGridWarps, samples);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (const int chunk = first + i * kGridWarps; chunk < params_.resident_chunks) {
@@ -176,14 +202,14 @@ class GridBlock : TileMma<T, Parts> {
         }
       }
     }
-    named_barrier_sync(kSumsEmpty, kThreads);
+    meet();
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
       float* row = sums() + (warp * kMmaM + group_id() + i % 2 * 8) * kPitch;
       reinterpret_cast<float2*>(row + i / 2 * kMmaN)[thread_in_group()] = {acc[i / 2][i % 2 * 2],
                                                                            acc[i / 2][i % 2 * 2 + 1]};
     }
-    named_barrier_arrive(kSumsFull, kThreads);
+    meet();
   }
 
   __device__ static void add(float (&acc)[kTiles][4], const uint4 (&a)[2], const uint4* weights) {
@@ -196,22 +222,6 @@ class GridBlock : TileMma<T, Parts> {
     }
   }
 
-  /// The word for this k of a sample.
-  [[nodiscard]] __device__ uint32_t* word_at(int turn, int tile, int row, int k) const {
-    const int vector = k / kElements;
-    uint4* own = message(turn, tile) + (vector / 4 * 2 + row / 8) * kWarpSize + row % 8 * 4 + vector % 4;
-    return reinterpret_cast<uint32_t*>(own) + k % kElements / (kElements / 4);
-  }
-
-  template <int Count>
-  __device__ static void send(uint32_t* target, uint32_t (&&words)[Count]) {
-#pragma unroll
-    for (uint32_t& word : words) {
-      word = min(word, kAbsent - 1);
-    }
-    store_relaxed(target, words);
-  }
-
   /// Sends the cell's share of the next message.
   __device__ void advance(Cell& cell, int turn, int tile, int row) const {
     const float* own = sums() + row * kPitch + threadIdx.x % Units * (IsBackward ? 1 : kGates);
@@ -222,7 +232,7 @@ class GridBlock : TileMma<T, Parts> {
         sum += turn > 0 ? own[warp * kMmaM * kPitch] : 0;
       }
       const Four g = cell.advance(sum);
-      uint32_t* target = word_at(turn, tile, row, kGates * unit_);
+      uint32_t* target = word_in<T>(message(turn, tile), row, kGates * unit_);
       if constexpr (sizeof(T) == 2) {
         send(target, {pack2(g[0], g[1], kDTypeOf<T>), pack2(g[2], g[3], kDTypeOf<T>)});
       } else {
@@ -237,7 +247,7 @@ class GridBlock : TileMma<T, Parts> {
       }
       const auto total = [&](float value, int gate) { return value * descales_[gate] + biases_[gate]; };
       const float h = cell.advance({total(sum.x, 0), total(sum.y, 1), total(sum.z, 2), total(sum.w, 3)});
-      uint32_t* target = word_at(turn, tile, row, unit_);
+      uint32_t* target = word_in<T>(message(turn, tile), row, unit_);
       if constexpr (kIsScaled) {
         if (const float next = __shfl_xor_sync(~0U, h, 1); unit_ % 2 == 0) {
           send(target, {pack2(h * kHalfScale, next * kHalfScale, DType::kFloat16)});

@@ -76,6 +76,16 @@ double steps_microseconds(const Problem& problem) {
   return 9 + states * (8e-6 * static_cast<double>(problem.hidden) / teraflops + 2.5e-5);
 }
 
+/// Without 3xTF32, clusters share multiprocessors. They then lose only to many short sequences, for which each wave
+/// loads the weights again, if the largest cluster is also far from full.
+bool forward_clusters_pay(const Problem& problem, const Target& target) {
+  constexpr int64_t kFewSteps = 64;
+  const bool is_3xtf32 = problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32;
+  const bool is_sparse = 2 * problem.hidden > kMaxClusterUnits && 5 * problem.hidden < 4 * kMaxClusterUnits;
+  return clusters_pay(problem.batch * problem.directions / 2, problem.hidden, target) ||
+         (!is_3xtf32 && (problem.steps >= kFewSteps || !is_sparse));
+}
+
 void run_clusters(const Plan& plan, const Operands& operands, cudaStream_t stream) {
   const Problem& problem = plan.problem;
   const int64_t width = problem.directions * problem.hidden;
@@ -123,8 +133,6 @@ Plan make_plan(const Problem& problem, const Target& target, bool is_backward, s
   Plan plan{problem, target, is_backward};
   const std::optional<double> on_grid = grid_microseconds(plan);
   const bool is_3xtf32 = problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32;
-  // The grid path loses more to 3xTF32 than the clusters do, so there they pay for twice the batch.
-  const int64_t sweeps = problem.batch * problem.directions / (is_3xtf32 ? 2 : 1);
   const bool has_clusters = (is_backward ? !is_3xtf32 : !problem.is_packed()) && problem.batch > 0 &&
                             can_run_in_clusters(problem.hidden, target);
   if (path) {
@@ -132,7 +140,7 @@ Plan make_plan(const Problem& problem, const Target& target, bool is_backward, s
             name_of(*path), " path cannot serve this problem on this device");
     plan.path = *path;
   } else if (has_clusters &&
-             (is_backward ? backward_clusters_pay(problem, target) : clusters_pay(sweeps, problem.hidden, target))) {
+             (is_backward ? backward_clusters_pay(problem, target) : forward_clusters_pay(problem, target))) {
     plan.path = Path::kCluster;
   } else if (on_grid && *on_grid < steps_microseconds(problem)) {
     plan.path = Path::kGrid;

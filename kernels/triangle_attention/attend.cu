@@ -9,6 +9,7 @@
 #include "assay/kernels/common/launch_kernel.cuh"
 #include "assay/kernels/common/shared_memory.cuh"
 #include "assay/kernels/common/sm80/cp_async.cuh"
+#include "assay/kernels/common/sm80/named_barrier.cuh"
 #include "assay/kernels/triangle_attention/online_softmax.cuh"
 
 namespace assay::kernels::triangle_attention {
@@ -23,6 +24,7 @@ struct Tiling {
   static constexpr int kMTiles = Width == kWidestHead ? 1 : 2;
   static constexpr int kWarpQueries = kMTiles * kMmaM;
   static constexpr int kBlocksPerSm = Parts == 1 || Width == 16 ? 3 : 2;
+  static constexpr bool kTriesUnshifted = Parts == 1;
   static constexpr int kKeyPitch = key_pitch(Width);
   static constexpr int kValuePitch = value_pitch(Width);
   static constexpr int kKeyFloats = kTileKeys * kKeyPitch;
@@ -77,15 +79,37 @@ __global__ void __launch_bounds__(kThreads, Tile::kBlocksPerSm) attend_kernel(co
     load_stage(stage * kTileKeys);
   }
   typename Tile::Attention attention(from(projected.queries, first_query));
-#pragma unroll 1
-  for (int key = 0; key < size; key += kTileKeys, first_bias += kTileKeys * kMmaM) {
-    const auto biases = Tile::Attention::load_biases(stages, first_bias);
+  const auto is_masked_at = [&](int key) {
     const int own_key = key + static_cast<int>(threadIdx.x) % kWarpSize;
-    const bool masked = stages.problem.masking == Masking::kRowKey && own_key < size &&
-                        is_masked(stages.operands, pair_at(stages.problem, sample, row, own_key));
+    return stages.problem.masking == Masking::kRowKey && own_key < size &&
+           is_masked(stages.operands, pair_at(stages.problem, sample, row, own_key));
+  };
+  // Warps may wait here in different loops.
+  const auto await_stage = [&](int key) {
     cp_async_wait_group<kStages - 2>();
-    __syncthreads();
+    named_barrier_sync(1, kThreads);
     load_stage(key + (kStages - 1) * kTileKeys);
+  };
+  int key = 0;
+#pragma unroll 1
+  for (; Tile::kTriesUnshifted && key < size; key += kTileKeys, first_bias += kTileKeys * kMmaM) {
+    const auto biases = Tile::Attention::load_biases(stages, first_bias);
+    const bool masked = is_masked_at(key);
+    await_stage(key);
+    if (const float* stage = smem + stage_index * Tile::kStageFloats;
+        has_queries && !attention.add_unshifted(stage, stage + Tile::kKeyFloats, biases, stages.score_scale,
+                                                __ballot_sync(~0U, masked), key == 0)) {
+      break;
+    }
+  }
+#pragma unroll 1
+  for (bool has_stage = Tile::kTriesUnshifted; key < size; key += kTileKeys, first_bias += kTileKeys * kMmaM) {
+    const auto biases = Tile::Attention::load_biases(stages, first_bias);
+    const bool masked = is_masked_at(key);
+    if (!has_stage) {
+      await_stage(key);
+    }
+    has_stage = false;
     if (const float* stage = smem + stage_index * Tile::kStageFloats; has_queries) {
       attention.add_tile(stage, stage + Tile::kKeyFloats, biases, stages.score_scale, __ballot_sync(~0U, masked));
     }

@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "assay/kernels/common/optimization_barrier.cuh"
 #include "assay/kernels/common/sm80/tile_mma.cuh"
 #include "assay/kernels/common/sm90/pdl.cuh"
 #include "assay/kernels/common/sm90/warpgroup.cuh"
@@ -210,14 +211,22 @@ __device__ void store_tile(const StridedMatrix<T>& matrix, float (&acc)[Count], 
     });
     return;
   }
-  for_each_pair(matrix, acc, [&](float first, float second, int row, int column) {
-    T* target = matrix.start + row * matrix.row_stride + column;
-    if constexpr (sizeof(T) == 2) {
-      *reinterpret_cast<uint32_t*>(target) = pack2(first * factor, second * factor, kDTypeOf<T>);
-    } else {
-      *reinterpret_cast<float2*>(target) = {first * factor, second * factor};
+  const int row = optimization_barrier(lane_row());
+  T* start = matrix.start + row * matrix.row_stride + optimization_barrier(2 * thread_in_group());
+#pragma unroll
+  for (int i = 0; i < Count; i += 2) {
+    T* target = start + i % 4 * 4 * matrix.row_stride + i / 4 * kMmaN;
+    // Whole chunks of 16 bits have all of a tile's eight columns or none.
+    const int column = i / 4 * kMmaN + (sizeof(T) == 2 ? 0 : 2 * thread_in_group());
+    if (row + i % 4 * 4 >= matrix.rows || column >= matrix.columns) {
+      continue;
     }
-  });
+    if constexpr (sizeof(T) == 2) {
+      *reinterpret_cast<uint32_t*>(target) = pack2(acc[i] * factor, acc[i + 1] * factor, kDTypeOf<T>);
+    } else {
+      *reinterpret_cast<float2*>(target) = {acc[i] * factor, acc[i + 1] * factor};
+    }
+  }
 }
 
 }  // namespace assay::kernels::triangle_attention::core

@@ -8,7 +8,13 @@
 // A consumer warpgroup owns one tile, and meets the others only at the stages' mbarriers. It copies its own Q, gates
 // and biases to shared memory. Registers hold each row's O, maximum and sum, and the scores of two rows: while it
 // computes the softmax of one, the tensor cores compute the scores of the next and the output of the last.
+//
+// In bfloat16 the softmax is first taken *unshifted*, without a maximum, which leaves the loop no branch. A warpgroup
+// checks afterwards that its sums stayed in range. At its first failure it turns to the online softmax for good, and
+// the block takes that one item again at the end.
 #pragma once
+
+#include <limits>
 
 #include "assay/kernels/common/sm80/named_barrier.cuh"
 #include "assay/kernels/common/sm90/mbarrier.cuh"
@@ -22,9 +28,13 @@ namespace assay::kernels::triangle_attention::core {
 template <typename T, int Width, Tiling Shape>
 class PipelinedForward {
   using Mma = TileWgmma<T>;
-  static constexpr int kProducerWarps = std::min(kWarpgroupSize / kWarpSize, Shape.stages);
+  static constexpr int kProducerWarps = kWarpgroupSize / kWarpSize;
+  static constexpr bool kTriesUnshifted = kDTypeOf<T> == DType::kBFloat16;
+  /// An index past all items.
+  static constexpr unsigned kNone = std::numeric_limits<int>::max();
   static constexpr int kScores = Shape.step / 2;
   static_assert(Shape.groups == 1 && Shape.rows % 2 == 0 && Shape.length == Shape.step);
+  static_assert(Shape.stages >= kProducerWarps);
 
  public:
   static constexpr bool kIsAvailable = Mma::kIsAvailable;
@@ -44,6 +54,7 @@ class PipelinedForward {
     float4 biases[kScores / 4][Shape.threads()];
     uint64_t full_barrier[Shape.stages];
     uint64_t empty_barrier[Shape.stages];
+    unsigned failed_items[Shape.tiles];
   };
 
 #ifdef ASSAY_HOPPER
@@ -56,6 +67,9 @@ class PipelinedForward {
     if (threadIdx.x < Shape.stages) {
       cuda::ptx::mbarrier_init(&storage_.full_barrier[threadIdx.x], kWarpSize);
       cuda::ptx::mbarrier_init(&storage_.empty_barrier[threadIdx.x], Shape.threads() / kWarpSize);
+    }
+    if (threadIdx.x < Shape.tiles) {
+      storage_.failed_items[threadIdx.x] = kNone;
     }
     __syncthreads();
     if (warpgroup_index() < Shape.tiles) {
@@ -73,6 +87,34 @@ class PipelinedForward {
   [[nodiscard]] __device__ Item item_at(unsigned index) const { return {problem_, problem_.queries, index}; }
   [[nodiscard]] __device__ int keys() const { return static_cast<int>(problem_.keys); }
 
+  /// The same for all lanes, as the compiler can see. So the pipeline's state stays in uniform registers.
+  [[nodiscard]] __device__ unsigned failed_item(int tile) const {
+    return __shfl_sync(~0U, storage_.failed_items[tile], 0);
+  }
+
+  /// After the block's own items come those that failed, each once.
+  [[nodiscard]] __device__ unsigned next_index(unsigned index) {
+    if (repeated_ < 0 && (!kTriesUnshifted || item_at(index + gridDim.x).sample < problem_.batch)) {
+      return index + gridDim.x;
+    }
+    if (repeated_ < 0) {
+      named_barrier_sync(1 + Shape.tiles, kThreads);
+    }
+#pragma unroll 1
+    while (++repeated_ < Shape.tiles) {
+      const unsigned failed = failed_item(repeated_);
+      bool is_new = failed != kNone;
+#pragma unroll
+      for (int tile = 0; tile < Shape.tiles - 1; ++tile) {
+        is_new = is_new && (tile >= repeated_ || failed_item(tile) != failed);
+      }
+      if (is_new) {
+        return failed;
+      }
+    }
+    return kNone;
+  }
+
   template <typename Data>
   [[nodiscard]] __device__ StridedMatrix<const T> matrix(const View<Data>& view, const Place& place, int first,
                                                          int64_t positions) const {
@@ -86,9 +128,9 @@ class PipelinedForward {
     const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x % kWarpgroupSize / kWarpSize), 0);
     PipelineState state{.index = warp};
     int key = warp * Shape.step;
-    for (unsigned index = blockIdx.x;; index += gridDim.x, key -= round_up(keys(), Shape.step)) {
+    for (unsigned index = blockIdx.x;; index = next_index(index), key -= round_up(keys(), Shape.step)) {
       const Item item = item_at(index);
-      if (item.sample >= problem_.batch || warp >= kProducerWarps) {
+      if (item.sample >= problem_.batch) {
         return;
       }
 #pragma unroll 1
@@ -125,39 +167,67 @@ class PipelinedForward {
   }
 
   __device__ void consume() {
-    start(item_at(blockIdx.x));
-    for (unsigned index = blockIdx.x;; index += gridDim.x) {
-      const Item item = item_at(index);
-      if (item.sample >= problem_.batch) {
-        return;
-      }
-      if (item.first >= problem_.queries) {
-        start(item_at(index + gridDim.x));
+    start(blockIdx.x);
+    for (unsigned index = blockIdx.x; item_at(index).sample < problem_.batch;) {
+      if (!is_own(item_at(index), index)) {
         skip();
+        start(index = next_index(index));
         continue;
       }
-      OnlineSoftmax softmax[Shape.rows];
-      float output[Shape.rows][Width / 2] = {};
-      attend(item, softmax, output);
-      const Epilogue<T, Width, true> epilogue(params_, item.head);
       sync_warpgroup();
-      start(item_at(index + gridDim.x));
-#pragma unroll
-      for (int row = 0; row < Shape.rows; ++row) {
-        if (item.first_row + row < problem_.rows) {
-          epilogue.store(item.place(problem_, row), item.first, storage_.gates[item.tile][row], softmax[row],
-                         output[row]);
-        }
+      if (kTriesUnshifted && failed_item(warpgroup_index()) == kNone && starts_unmasked()) {
+        index = take<kTriesUnshifted>(index);
+      } else {
+        index = take<false>(index);
       }
     }
   }
 
-  /// Also completes its copies.
-  __device__ static void sync_warpgroup() {
+  /// Returns the next item's index.
+  template <bool IsUnshifted>
+  [[nodiscard]] __device__ unsigned take(unsigned index) {
+    OnlineSoftmax softmax[Shape.rows];
+    float output[Shape.rows][Width / 2] = {};
+    if (problem_.is_gated) {
+      load_queries(storage_.gates, params_.operands.gate, item_at(index));
+    }
+    attend<IsUnshifted>(softmax, output);
+    bool fails = false;
+    if constexpr (IsUnshifted) {
+#pragma unroll
+      for (int row = 0; row < Shape.rows; ++row) {
+        fails = !softmax[row].settle(output[row]) || fails;
+      }
+    }
+    const Item item = item_at(index);
+    const Epilogue<T, Width, true> epilogue(params_, item.head);
+    fails = sync_warpgroup(fails) && IsUnshifted;
+    if (IsUnshifted && threadIdx.x % kWarpgroupSize == 0) {
+      storage_.failed_items[item.tile] = fails ? index : kNone;
+    }
+    start(index = next_index(index));
+#pragma unroll
+    for (int row = 0; row < Shape.rows; ++row) {
+      if (!fails && item.first_row + row < problem_.rows) {
+        epilogue.store(item.place(problem_, row), item.first, storage_.gates[item.tile][row], softmax[row],
+                       output[row]);
+      }
+    }
+    return index;
+  }
+
+  /// Whether this warpgroup has work in it.
+  [[nodiscard]] __device__ bool is_own(const Item& item, unsigned index) const {
+    return item.sample < problem_.batch && item.first < problem_.queries &&
+           (repeated_ < 0 || failed_item(item.tile) == index);
+  }
+
+  /// Also completes its copies. Returns whether any of its threads votes.
+  __device__ static bool sync_warpgroup(bool vote = false) {
     cp_async_commit_group();
     cp_async_wait_group<0>();
     Mma::publish();
-    named_barrier_sync(1 + warpgroup_index(), kWarpgroupSize);
+    return __any_sync(~0U, named_barrier_or(1 + warpgroup_index(), kWarpgroupSize, vote));
   }
 
   __device__ void load_queries(Queries& target, const View<const void>& view, const Item& item) const {
@@ -171,8 +241,8 @@ class PipelinedForward {
   }
 
   /// Starts the copies that an item begins with.
-  __device__ void start(const Item& item) {
-    if (item.sample < problem_.batch && item.first < problem_.queries) {
+  __device__ void start(unsigned index) {
+    if (const Item item = item_at(index); is_own(item, index)) {
       load_queries(storage_.q, params_.operands.q, item);
       next_bias_ =
           bias_vector_of(params_, item.sample, item.head, item.first, params_.padded_queries, params_.padded_keys);
@@ -210,13 +280,21 @@ class PipelinedForward {
     }
   }
 
-  __device__ void attend(const Item& item, OnlineSoftmax (&softmax)[Shape.rows],
-                         float (&output)[Shape.rows][Width / 2]) {
-    const auto& q = storage_.q[item.tile];
-    sync_warpgroup();
-    if (problem_.is_gated) {
-      load_queries(storage_.gates, params_.operands.gate, item);
+  /// A row whose first keys are all masked may be padding, on which an unshifted softmax would fail.
+  [[nodiscard]] __device__ bool starts_unmasked() const {
+    mbarrier_wait(&storage_.full_barrier[state_.index], state_.phase);
+    bool all_do = true;
+#pragma unroll
+    for (const auto& words : storage_.stages[state_.index].words) {
+      all_do = __any_sync(~0U, reinterpret_cast<const uint32_t*>(words)[threadIdx.x % kWarpSize] != 0) && all_do;
     }
+    return all_do;
+  }
+
+  template <bool IsUnshifted>
+  __device__ void attend(OnlineSoftmax (&softmax)[Shape.rows],
+                         float (&output)[Shape.rows][Width / 2]) {
+    const auto& q = storage_.q[warpgroup_index()];
     int current = wait_for_stage();
     int previous = -1;
     float scores[2][kScores];
@@ -239,7 +317,11 @@ class PipelinedForward {
         float (&own)[kScores] = scores[row % 2];
         score_all(own, params_.score_scale, biases, &stage.words[row][thread_in_group()]);
         uint32_t weights[kScores / 8][4];
-        softmax[row].template update<kDTypeOf<T>>(weights, own, output[row], left);
+        if constexpr (IsUnshifted) {
+          softmax[row].update_unshifted(weights, own);
+        } else {
+          softmax[row].template update<kDTypeOf<T>>(weights, own, output[row], left);
+        }
         Mma::wait(scores[1 - row % 2], output[(row + Shape.rows - 1) % Shape.rows]);
         if (row == 0 && previous >= 0) {
           release(previous);
@@ -267,6 +349,8 @@ class PipelinedForward {
   Storage& storage_;
   PipelineState state_;
   int next_bias_ = 0;
+  /// The last tile whose failed item was looked at, or -1 during the block's own items.
+  int repeated_ = -1;
 #endif
 };
 

@@ -50,6 +50,39 @@ struct OnlineSoftmax {
     add(sums);
   }
 
+  /// The same without a maximum, for bfloat16, which has the range of float32. `settle` must follow the last.
+  template <int Count>
+  __device__ void update_unshifted(uint32_t (&weights)[Count / 8][4], const float (&scores)[Count]) {
+    add(OnlineSoftmax{{0, 0}}.weigh(scores, [&](int i, float first, float second) {
+      weights[i / 8][i / 2 % 4] = pack2(first, second, DType::kBFloat16);
+    }));
+  }
+
+  /// Returns whether nothing has left that range. If so, the sum's exponent takes the place of the maximum.
+  template <int Outputs>
+  [[nodiscard]] __device__ bool settle(float (&output)[Outputs]) {
+    constexpr int kFractionBits = 23;
+    constexpr int kBias = 127;
+    bool is_in_range = true;
+    float zero_if_finite = 0;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float sum = warp_reduce_sum<1, 4>(row_sum[half]);
+      const int exponent = (__float_as_int(sum) >> kFractionBits) - kBias;
+      const float rescale = __uint_as_float(static_cast<uint32_t>(kBias - exponent) << kFractionBits);
+      is_in_range = is_in_range && sum >= kLeastUnshiftedSum && sum <= 0x1p100F;
+      row_max[half] = static_cast<float>(exponent);
+      row_sum[half] *= rescale;
+#pragma unroll
+      for (int i = 0; i < Outputs / 2; ++i) {
+        float& value = output[i / 2 * 4 + 2 * half + i % 2];
+        value *= rescale;
+        zero_if_finite = fmaf(value, 0, zero_if_finite);
+      }
+    }
+    return is_in_range && zero_if_finite == 0;
+  }
+
  private:
   static constexpr int kSlack = 6;
 
@@ -115,9 +148,10 @@ class Epilogue {
   __device__ Epilogue(const Params& params, int head) : params_(params) {
     const auto* biases = static_cast<const T*>(params.operands.gate_bias);
     const auto channels = static_cast<int>(params.problem.channels);
+    const int first = optimization_barrier(2 * thread_in_group());
 #pragma unroll
     for (int i = 0; i < Width / 4; ++i) {
-      const int channel = i / 2 * kMmaN + 2 * thread_in_group() + i % 2;
+      const int channel = i / 2 * kMmaN + first + i % 2;
       gate_biases_[i] = biases != nullptr && channel < channels ? biases[head * channels + channel] : T{};
     }
   }

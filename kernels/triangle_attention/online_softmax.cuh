@@ -63,27 +63,44 @@ class WarpAttention {
   /// Attends to one more tile of keys. `masked` has a bit for each key whose score is replaced.
   __device__ void add_tile(const float* keys, const float* values, const Biases& biases, float scale, uint32_t masked) {
     Scores scores = {};
-    gemm_qk(keys, scores);
-#pragma unroll
-    for (int i = 0; i < MTiles * kKeyTiles; ++i) {
-      float (&s)[4] = scores[i / kKeyTiles][i % kKeyTiles];
-      const float4 bias = biases[i];
-      s[0] = s[0] * scale + bias.x;
-      s[1] = s[1] * scale + bias.y;
-      s[2] = s[2] * scale + bias.z;
-      s[3] = s[3] * scale + bias.w;
-    }
-    if (masked != 0) {
-      const uint32_t own = masked >> 2 * thread_in_group();
-#pragma unroll
-      for (int row = 0; row < 2 * MTiles; ++row) {
-        for_each_score(scores, row, [own](float& score, int key) {
-          score = (own >> key & 1U) != 0 ? kMaskedScore * kLog2E : score;
-        });
-      }
-    }
+    compute_scores(keys, biases, scale, masked, scores);
     online_softmax(scores);
     gemm_pv(values, scores);
+  }
+
+  /// The same with 0 for every maximum, which saves looking for them. It returns false, and adds nothing, if that would
+  /// take a sum out of range. Then `add_tile` must take this tile and the rest.
+  [[nodiscard]] __device__ bool add_unshifted(const float* keys, const float* values, const Biases& biases, float scale,
+                                              uint32_t masked, bool is_first) {
+    Scores scores = {};
+    compute_scores(keys, biases, scale, masked, scores);
+    float sums[2 * MTiles];
+    bool is_in_range = true;
+#pragma unroll
+    for (int row = 0; row < 2 * MTiles; ++row) {
+      sums[row] = row_sum_[row];
+      for_each_score(scores, row, [&](float& score, int /*key*/) {
+        score = ex2_approx(score);
+        sums[row] += score;
+      });
+      is_in_range = is_in_range && sums[row] <= 1 / kLeastUnshiftedSum;
+    }
+    if (is_first) {
+#pragma unroll
+      for (const float sum : sums) {
+        is_in_range = warp_reduce_sum<1, 4>(sum) >= kLeastUnshiftedSum && is_in_range;
+      }
+    }
+    if (!__all_sync(~0U, is_in_range)) {
+      return false;
+    }
+#pragma unroll
+    for (int row = 0; row < 2 * MTiles; ++row) {
+      row_max_[row] = 0;
+      row_sum_[row] = sums[row];
+    }
+    gemm_pv(values, scores);
+    return true;
   }
 
   /// The epilogue: divides O by the row sums, gates it, and stores it. `results` has the layout of `gates`.
@@ -166,6 +183,28 @@ class WarpAttention {
         for (int i = 0; i < 2 * MTiles; ++i) {
           mma_sync(scores[i % MTiles][j], q_[i % MTiles][k + i / MTiles], b[i / MTiles]);
         }
+      }
+    }
+  }
+
+  __device__ void compute_scores(const float* keys, const Biases& biases, float scale, uint32_t masked, Scores& scores) const {
+    gemm_qk(keys, scores);
+#pragma unroll
+    for (int i = 0; i < MTiles * kKeyTiles; ++i) {
+      float (&s)[4] = scores[i / kKeyTiles][i % kKeyTiles];
+      const float4 bias = biases[i];
+      s[0] = s[0] * scale + bias.x;
+      s[1] = s[1] * scale + bias.y;
+      s[2] = s[2] * scale + bias.z;
+      s[3] = s[3] * scale + bias.w;
+    }
+    if (masked != 0) {
+      const uint32_t own = masked >> 2 * thread_in_group();
+#pragma unroll
+      for (int row = 0; row < 2 * MTiles; ++row) {
+        for_each_score(scores, row, [own](float& score, int key) {
+          score = (own >> key & 1U) != 0 ? kMaskedScore * kLog2E : score;
+        });
       }
     }
   }

@@ -8,6 +8,16 @@ __device__ inline void named_barrier_sync(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
+/// The same, and whether any of them gave true.
+__device__ inline bool named_barrier_or(int name, int threads, bool value) {
+  int any = 0;
+  asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %3, 0;\nbar.red.or.pred p, %1, %2, p;\nselp.b32 %0, 1, 0, p;\n}"
+               : "=r"(any)
+               : "r"(name), "r"(threads), "r"(static_cast<int>(value))
+               : "memory");
+  return any != 0;
+}
+
 /// Counts toward the barrier, and goes on without waiting.
 __device__ inline void named_barrier_arrive(int name, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
