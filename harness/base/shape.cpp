@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "assay/harness/base/names.hpp"
-
 namespace assay {
 
 int64_t element_count(std::span<const int64_t> shape) {
@@ -11,7 +9,12 @@ int64_t element_count(std::span<const int64_t> shape) {
 }
 
 std::string format_shape(std::span<const int64_t> shape) {
-  return concat('(', join(shape, ", "), shape.size() == 1 ? ",)" : ")");
+  // Without a stream, since the operators' checks call it on every launch.
+  std::string text = "(";
+  for (const int64_t size : shape) {
+    text.append(text.size() > 1 ? ", " : "").append(std::to_string(size));
+  }
+  return text.append(shape.size() == 1 ? ",)" : ")");
 }
 
 Shape unravel(int64_t position, std::span<const int64_t> shape) {

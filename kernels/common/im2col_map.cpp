@@ -23,7 +23,9 @@ CUtensorMap tensor_map_of(const Im2col& tensor) {
   static const auto kEncode = find_encoder();
   const int size = bytes_of(tensor.dtype);
   // An axis of one element may have no stride.
-  const auto in_bytes = [size](int64_t stride) { return static_cast<cuuint64_t>(std::max<int64_t>(stride * size, 16)); };
+  const auto in_bytes = [size](int64_t stride) {
+    return static_cast<cuuint64_t>(std::max<int64_t>(stride * size, 16));
+  };
   std::array<cuuint64_t, 5> sizes{static_cast<cuuint64_t>(tensor.channels), 1, 1, 1,
                                   static_cast<cuuint64_t>(tensor.batch)};
   std::array<cuuint64_t, 4> strides{0, 0, 0, in_bytes(tensor.sample_stride)};

@@ -123,7 +123,9 @@ void backward(const BackwardPlan& plan, const Buffers& buffers, const Gradients&
     run_job(job_of(plan, Result::kWeightGradient), plan.weight_path, buffers, gradients, plan.target, stream,
             gradients.input != nullptr && plan.input_path == Path::kTma);
   }
-  if (gradients.bias != nullptr) {
+  if (gradients.bias != nullptr &&
+      (gradients.weight == nullptr ||
+       !gives_bias_gradient(job_of(plan, Result::kWeightGradient), plan.weight_path, plan.target))) {
     sum_channels(bias_sums_of(plan), gradients.output, gradients.bias, buffers.workspace, plan.target, stream);
   }
 }

@@ -7,16 +7,21 @@
 namespace assay::kernels::conv_transpose3d {
 namespace {
 
+int64_t bias_parts_of(const HaloLayout& layout) { return int64_t{layout.splits.value()} * layout.taps(); }
+
 struct Pieces {
   uint4* slabs;
   char* copy;
   float* parts;
+  float* bias_parts;
 
   Pieces(const HaloLayout& layout, Workspace& workspace)
       : slabs(workspace.take<uint4>(layout.set_slabs() * layout.groups * layout.column_tiles.value() *
                                     layout.slab_size())),
         copy(workspace.take(layout.repacked ? layout.source_bytes() : 0)),
-        parts(workspace.take<float>(layout.splits.value() > 1 ? layout.splits.value() * layout.result_elements : 0)) {}
+        parts(workspace.take<float>(layout.splits.value() > 1 ? layout.splits.value() * layout.result_elements : 0)),
+        bias_parts(
+            workspace.take<float>(sums_bias(layout) ? bias_parts_of(layout) * layout.boxes.source.channels : 0)) {}
 };
 
 HaloKernel kernel_for(const HaloLayout& layout) {
@@ -38,8 +43,12 @@ void run_halo(HaloLayout layout, const HaloBuffers& buffers, const Target& targe
   Workspace workspace(buffers.workspace);
   const Pieces pieces(layout, workspace);
   const bool is_split = layout.splits.value() > 1;
-  const HaloBuffers own{layout.repacked ? pieces.copy : buffers.source, pieces.slabs, buffers.bias,
-                        is_split ? pieces.parts : buffers.result};
+  layout.reads_input = layout.reads_input && reinterpret_cast<uintptr_t>(buffers.factor) % kVectorBytes == 0;
+  const HaloBuffers own{.source = layout.repacked ? pieces.copy : buffers.source,
+                        .factor = layout.reads_input ? buffers.factor : pieces.slabs,
+                        .bias = buffers.bias,
+                        .result = is_split ? pieces.parts : buffers.result,
+                        .bias_gradient = buffers.bias_gradient == nullptr ? nullptr : pieces.bias_parts};
   layout.boxes.access = access_for(layout.boxes, layout.dtype, own.source);
   Staging& staging = layout.staging;
   while (reinterpret_cast<uintptr_t>(own.result) %
@@ -53,14 +62,22 @@ void run_halo(HaloLayout layout, const HaloBuffers& buffers, const Target& targe
   if (layout.repacked) {
     copy_channels_last(*layout.repacked, layout.groups, layout.dtype, buffers.source, pieces.copy, target, stream);
   }
-  (layout.result == Result::kWeightGradient ? pack_halo_input : pack_halo_weights)(layout, buffers.factor, pieces.slabs,
-                                                                                   target, stream);
-  const LaunchConfig config{
-      .grid = dim3(layout.blocks()), .threads = layout.threads(), .shared_bytes = layout.shared_bytes, .pdl = true};
+  if (!layout.reads_input) {
+    (layout.result == Result::kWeightGradient ? pack_halo_input : pack_halo_weights)(layout, buffers.factor,
+                                                                                     pieces.slabs, target, stream);
+  }
+  const LaunchConfig config{.grid = dim3(layout.blocks()),
+                            .threads = layout.threads(),
+                            .shared_bytes = layout.shared_bytes,
+                            .pdl = !layout.reads_input || layout.repacked.has_value()};
   launch_kernel(kernel_for(layout), config, target, stream, layout, own);
   if (is_split) {
     sum_parts({pieces.parts, layout.splits.value(), layout.result_elements}, buffers.result, layout.result_dtype,
               target, stream);
+  }
+  if (buffers.bias_gradient != nullptr) {
+    sum_parts({pieces.bias_parts, bias_parts_of(layout), layout.boxes.source.channels}, buffers.bias_gradient,
+              layout.result_dtype, target, stream);
   }
 }
 

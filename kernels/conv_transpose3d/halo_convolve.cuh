@@ -112,9 +112,9 @@ class Convolve {
       return layout_.first_slabs[phase] * (stages - stage) + layout_.first_slabs[phase + 1] * stage;
     };
     const int first_slab = slab_of(first_phase_, first_stage);
-    Loop loop(layout_, buffers_,
-              (group_ * layout_.column_tiles.value() + column_tile_) * layout_.set_slabs() + first_slab,
-              slab_of(end_phase - 1, end_stage) - first_slab);
+    Loop loop(
+        {layout_, buffers_, (group_ * layout_.column_tiles.value() + column_tile_) * layout_.set_slabs() + first_slab},
+        slab_of(end_phase - 1, end_stage) - first_slab);
     if (threadIdx.x < 4) {
       Loop::header().zeros[threadIdx.x] = 0;
     }

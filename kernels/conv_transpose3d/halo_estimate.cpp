@@ -98,7 +98,7 @@ double microseconds_of(const HaloLayout& layout, const Target& target) {
 
   const double repacking = layout.repacked ? 2.5 + 0.83 * static_cast<double>(layout.source_bytes()) / kMega : 0;
   const int64_t packed_chunks = layout.set_slabs() * layout.groups * layout.column_tiles.value() * layout.slab_size();
-  const double packing = 0.92 * 16 * static_cast<double>(packed_chunks) / kMega;
+  const double packing = (layout.reads_input ? 0.1 : 0.92) * 16 * static_cast<double>(packed_chunks) / kMega;
   const double summing =
       layout.splits.value() > 1 ? 3.7 + static_cast<double>(layout.result_elements) * layout.splits.value() / kMega : 0;
   return cycles / kCyclesPerMicrosecond + repacking + packing + summing;

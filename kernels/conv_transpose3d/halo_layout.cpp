@@ -109,6 +109,29 @@ std::optional<HaloLayout> describe(const Job& job, const Target& target) {
   return layout;
 }
 
+bool can_read_input(const HaloLayout& layout) {
+  const Volume& input = layout.other;
+  const Extent& cells = layout.boxes.cells;
+  const int64_t steps = input.sample_stride | input.group_stride | input.channel_stride | input.strides[0] |
+                        input.strides[1] | cells.columns.value();
+  return layout.result == Result::kWeightGradient && layout.dtype != DType::kFloat32 && input.strides[2] == 1 &&
+         steps % layout.chunk_elements() == 0 && input.batch % cells.samples == 0 &&
+         input.sizes[0] % cells.planes.value() == 0 && input.sizes[1] % cells.rows.value() == 0 &&
+         input.sizes[2] % cells.columns.value() == 0;
+}
+
+bool sums_bias(const HaloLayout& layout) {
+  const Boxes& boxes = layout.boxes;
+  bool tiles_output = true;
+  for (size_t i = 0; i < layout.axes.size(); ++i) {
+    const GemmAxis& axis = layout.axes[i];
+    tiles_output = tiles_output && axis.kernel == boxes.steps[i] && (axis.kernel == 1 || axis.input_step == -1) &&
+                   axis.phases[0].lead == 0 && boxes.source.sizes[i] == axis.cells * axis.kernel;
+  }
+  return layout.result == Result::kWeightGradient && layout.dtype != DType::kFloat32 && layout.groups == 1 &&
+         tiles_output && boxes.cells.count() % (2 * layout.chunk_elements()) == 0;
+}
+
 Access access_for(const Boxes& boxes, DType dtype, const void* start) {
   const Volume& source = boxes.source;
   const int64_t outer = source.sample_stride | source.group_stride | source.strides[0] | source.strides[1];

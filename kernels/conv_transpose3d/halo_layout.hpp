@@ -74,6 +74,11 @@ struct Volume {
   std::array<int, 3> sizes{};
   int batch = 0;
   int channels = 0;  ///< Of a group.
+
+  /// Of a group.
+  [[nodiscard]] constexpr int64_t bytes(DType dtype) const {
+    return int64_t{batch} * sizes[0] * sizes[1] * sizes[2] * channels * bytes_of(dtype);
+  }
 };
 
 /// The stride of an axis of one element becomes 0, so that it stands in no way.
@@ -175,6 +180,8 @@ struct HaloLayout {
   /// The weight's gradient takes small groups together, and keeps only the products within each.
   Divisor group_in{1};
   Divisor group_out{1};
+  /// Its slabs are runs of the input as that lies, and so are not packed.
+  bool reads_input = false;
 
   int64_t result_elements = 0;
   int shared_bytes = 0;
@@ -191,11 +198,7 @@ struct HaloLayout {
   [[nodiscard]] constexpr int tile_slabs() const {
     return ceil_div(boxes.cells.count(), kSlabChunks * chunk_elements());
   }
-  [[nodiscard]] constexpr int64_t source_bytes() const {
-    const Volume& source = boxes.source;
-    return int64_t{source.batch} * source.sizes[0] * source.sizes[1] * source.sizes[2] * source.channels * groups *
-           bytes_of(dtype);
-  }
+  [[nodiscard]] constexpr int64_t source_bytes() const { return boxes.source.bytes(dtype) * groups; }
   /// Of one group and column tile.
   [[nodiscard]] constexpr int64_t set_slabs() const {
     return result == Result::kWeightGradient ? int64_t{boxes.tiles.count()} * tile_slabs()
@@ -245,7 +248,15 @@ struct HaloBuffers {
   const void* bias = nullptr;
   void* result = nullptr;
   void* workspace = nullptr;
+  /// For a layout that `sums_bias`. May be null.
+  void* bias_gradient = nullptr;
 };
+
+/// Whether chunks of 16-bit cells are aligned vectors of the input, if its start is, and no tile passes its end.
+bool can_read_input(const HaloLayout& layout);
+
+/// Whether the weight's gradient meets each element of the output's gradient once, and so can give that of the bias.
+bool sums_bias(const HaloLayout& layout);
 
 int64_t workspace_bytes_of(const HaloLayout& layout);
 
@@ -258,8 +269,8 @@ void pack_halo_input(const HaloLayout& layout, const void* input, void* slabs, c
                      cudaStream_t stream);
 
 /// The copy pads each group's channels with zeros, to whole chunks.
-void copy_channels_last(const Volume& from, int groups, DType dtype, const void* source, void* copy, const Target& target,
-                        cudaStream_t stream);
+void copy_channels_last(const Volume& from, int groups, DType dtype, const void* source, void* copy,
+                        const Target& target, cudaStream_t stream);
 
 // The stencil path takes the same geometry. It does not serve the weight's gradient.
 std::optional<int64_t> stencil_workspace_bytes(const Job& job, const Target& target);

@@ -89,15 +89,41 @@ struct SlabWgmma : TileWgmma<T> {
 #endif
 };
 
-template <typename Mma, int Columns>
+/// Copies one packed slab after another.
+template <int Columns>
+class PackedSlabs {
+ public:
+  /// From number `first` of all on.
+  __device__ PackedSlabs(const HaloLayout& layout, const HaloBuffers& buffers, int64_t first)
+      : size_(layout.slab_size()), next_(static_cast<const uint4*>(buffers.factor) + first * size_) {}
+
+  __device__ void fetch(uint4* slab, HaloHeader& header, unsigned slot) {
+    constexpr unsigned kChunks = Columns * kSlabChunks;
+#pragma unroll
+    for (unsigned first = 0; first < kChunks; first += kWarpgroupRows) {
+      if (const unsigned i = first / kWarpgroupRows * blockDim.x + threadIdx.x; i < kChunks) {
+        cp_async_16(slab + i, next_ + i);
+      }
+    }
+    if (static_cast<int>(kChunks + threadIdx.x) - size_ < 0) {
+      cp_async_16(&header.offsets[slot][4 * threadIdx.x], next_ + kChunks + threadIdx.x);
+    }
+    next_ += size_;
+  }
+
+ private:
+  int size_;
+  const uint4* next_;
+};
+
+template <typename Mma, int Columns, typename Slabs = PackedSlabs<Columns>>
 class Mainloop {
  public:
   using T = Mma::Element;
   using Slab = Tile<T, Columns, kSlabChunks * kVectorBytes / sizeof(T)>;
 
-  /// It will take `count` slabs, from number `first` of all on.
-  __device__ Mainloop(const HaloLayout& layout, const HaloBuffers& buffers, int64_t first, int count)
-      : size_(layout.slab_size()), next_(static_cast<const uint4*>(buffers.factor) + first * size_), left_(count) {
+  /// It will take `count` slabs.
+  __device__ Mainloop(const Slabs& slabs, int count) : slabs_(slabs), left_(count) {
 #pragma unroll 1
     for (int i = 0; i < kRingSlabs - 1; ++i) {
       prefetch();
@@ -135,27 +161,15 @@ class Mainloop {
  private:
   /// Afterwards, `slot_` is that of the oldest slab.
   __device__ void prefetch() {
-    constexpr unsigned kChunks = Columns * kSlabChunks;
     if (left_ > 0) {
-      auto* target = reinterpret_cast<uint4*>(dynamic_shared<Slab>() + slot_);
-#pragma unroll
-      for (unsigned first = 0; first < kChunks; first += kWarpgroupRows) {
-        if (const unsigned i = first / kWarpgroupRows * blockDim.x + threadIdx.x; i < kChunks) {
-          cp_async_16(target + i, next_ + i);
-        }
-      }
-      if (static_cast<int>(kChunks + threadIdx.x) - size_ < 0) {
-        cp_async_16(&header().offsets[slot_][4 * threadIdx.x], next_ + kChunks + threadIdx.x);
-      }
+      slabs_.fetch(reinterpret_cast<uint4*>(dynamic_shared<Slab>() + slot_), header(), slot_);
     }
     cp_async_commit_group();
-    next_ += size_;
     --left_;
     slot_ = (slot_ + 1) % kRingSlabs;
   }
 
-  int size_;
-  const uint4* next_;
+  Slabs slabs_;
   int left_;
   unsigned slot_ = 0;
 };

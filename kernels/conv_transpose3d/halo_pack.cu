@@ -145,8 +145,8 @@ void pack_halo_input(const HaloLayout& layout, const void* input, void* slabs, c
   });
 }
 
-void copy_channels_last(const Volume& from, int groups, DType dtype, const void* source, void* copy, const Target& target,
-                        cudaStream_t stream) {
+void copy_channels_last(const Volume& from, int groups, DType dtype, const void* source, void* copy,
+                        const Target& target, cudaStream_t stream) {
   const Extent places{from.batch, Divisor(from.sizes[0]), Divisor(from.sizes[1]), Divisor(from.sizes[2])};
   const int chunks = ceil_div(from.channels * bytes_of(dtype), kVectorBytes);
   const int all_chunks = groups * chunks;

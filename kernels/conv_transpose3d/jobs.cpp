@@ -172,14 +172,23 @@ Choice choose(const Job& job, const Target& target, std::optional<Path> wanted) 
   return {};
 }
 
+bool gives_bias_gradient(const Job& job, Path path, const Target& target) {
+  const auto layout = job.result == Result::kWeightGradient && (path == Path::kHalo || path == Path::kMma)
+                          ? halo_layout_of(job, path, target)
+                          : std::nullopt;
+  return layout && sums_bias(*layout);
+}
+
 void run_job(const Job& job, Path path, const Buffers& buffers, const Gradients& gradients, const Target& target,
              cudaStream_t stream, bool follows_tma) {
   const bool is_output = job.result == Result::kOutput;
   const bool is_weight = job.result == Result::kWeightGradient;
-  const HaloBuffers own{is_output ? buffers.input : gradients.output, is_weight ? buffers.input : buffers.weight,
+  const HaloBuffers own{is_output ? buffers.input : gradients.output,
+                        is_weight ? buffers.input : buffers.weight,
                         is_output ? buffers.bias : nullptr,
                         is_output ? buffers.output : (is_weight ? gradients.weight : gradients.input),
-                        buffers.workspace};
+                        buffers.workspace,
+                        gives_bias_gradient(job, path, target) ? gradients.bias : nullptr};
   const Operands operands = operands_of({own.source, own.factor, own.bias, own.result, own.workspace});
   if (job.problem.batch == 0 && !is_weight) {
     return;

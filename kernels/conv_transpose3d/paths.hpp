@@ -71,6 +71,9 @@ Choice choose(const Job& job, const Target& target, std::optional<Path> wanted =
 BackwardPlan unchecked_backward_plan(const Problem& problem, bool is_gradient_channels_last, const Target& target,
                                      std::optional<Path> path);
 
+/// Whether a job for the weight's gradient gives that of the bias too, if that is wanted.
+bool gives_bias_gradient(const Job& job, Path path, const Target& target);
+
 /// With `follows_tma`, the last job in this workspace took the tma path to the input's gradient.
 void run_job(const Job& job, Path path, const Buffers& buffers, const Gradients& gradients, const Target& target,
              cudaStream_t stream, bool follows_tma = false);

@@ -85,8 +85,8 @@ void run_tma(const TmaLayout& layout, const HaloBuffers& buffers, bool has_copy,
                    .result = layout.has_parts() ? pieces.parts : buffers.result};
   if (layout.is_weight()) {
     params.input = input_map_of(layout, layout.other.is_copied ? pieces.input : buffers.factor);
-    (layout.dtype == kFloat16 ? launch_gemm<kFloat16, true> : launch_gemm<kBFloat16, true>)(
-        params, copies || layout.other.is_copied, target, stream);
+    (layout.dtype == kFloat16 ? launch_gemm<kFloat16, true>
+                              : launch_gemm<kBFloat16, true>)(params, copies || layout.other.is_copied, target, stream);
     gather_weight_gradient(layout, pieces.parts, buffers.result, target, stream);
     return;
   }

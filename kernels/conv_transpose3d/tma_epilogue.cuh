@@ -120,7 +120,8 @@ class TmaEpilogue {
     for (int axis = 0; axis < 3; ++axis) {
       const int first = indices[axis] * layout_.axes[axis].stride;
       found.offset += first * result.strides[axis];
-      found.lacking |= ((1 << kMaxPhases) - (1 << min(result.sizes[axis] - first, int{kMaxPhases}))) << axis * kMaxPhases;
+      found.lacking |= ((1 << kMaxPhases) - (1 << min(result.sizes[axis] - first, int{kMaxPhases})))
+                       << axis * kMaxPhases;
     }
     return found;
   }

@@ -1,8 +1,8 @@
 // The tma path's kernel: a persistent, warp-specialized GEMM.
 //
-// A block takes one *item* after another: a tile of one or two passes, for one split of K. One producer thread fills a ring of
-// stages, each with a block of K of both operands. It runs ahead into the next item. Two consumer warpgroups each own
-// half of the tile's rows, and store them straight from their accumulators.
+// A block takes one *item* after another: a tile of one or two passes, for one split of K. One producer thread fills a
+// ring of stages, each with a block of K of both operands. It runs ahead into the next item. Two consumer warpgroups
+// each own half of the tile's rows, and store them straight from their accumulators.
 #pragma once
 
 #include "assay/kernels/common/shared_memory.cuh"
@@ -116,7 +116,8 @@ class TmaGemm {
     const auto [first, end] = item.blocks_in(layout_, which);
     const Place cell = layout_.cells.at(item.row_tile * kRows);
     const Place pass = layout_.passes.at(item.pass + which);
-    const uint4* weights = params_.packed + layout_.first_block_of(item.column_tile, item.pass + which) * kColumns * kSlabChunks;
+    const uint4* weights =
+        params_.packed + layout_.first_block_of(item.column_tile, item.pass + which) * kColumns * kSlabChunks;
     std::array<int, 3> shifts{};
     for (int k = first; k < end; ++k) {
       const Divisor::Result tap = layout_.blocks.divide(k);
@@ -149,8 +150,8 @@ class TmaGemm {
 #pragma unroll
         for (int row = 0; row < kRows; row += kPanelSize) {
           tma_load_im2col(stage.a[row], params_.input,
-                          {cell.sample, cell.plane, cell.row, cell.column, item.row_tile * kRows + row}, {}, kPanelBytes,
-                          barrier);
+                          {cell.sample, cell.plane, cell.row, cell.column, item.row_tile * kRows + row}, {},
+                          kPanelBytes, barrier);
         }
 #pragma unroll
         for (int i = 0; i < kPanels; ++i) {

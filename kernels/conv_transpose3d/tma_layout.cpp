@@ -129,20 +129,28 @@ void for_each_tma_layout(const Job& job, const Target& target, const std::functi
   }
 }
 
-// The constants are cycles, fitted as those of the halo paths.
+// The constants are cycles, and microseconds a megabyte, fitted as those of the halo paths.
 double microseconds_of(const TmaLayout& layout, const Target& target) {
   constexpr double kCyclesPerMicrosecond = 1755;
   constexpr double kMega = 1e6;
   const auto real = [](auto value) { return static_cast<double>(value); };
+  const auto megabytes = [&](const Volume& volume) { return real(volume.bytes(layout.dtype)) / kMega; };
   const auto [rows, columns, passes] = kTmaTiles[layout.tile];
   const double blocks = real(layout.is_weight() ? layout.blocks_of(0) : layout.first_block_of(1, 0)) /
                         layout.pass_tiles / layout.splits.value();
-  const double block = std::max(rows * columns / 28.0, (rows + columns) * 3.0);
-  const double store = 600 + rows * columns * (0.02 + 0.12 / layout.run);
+  const double busy = std::min(real(layout.items()) / target.multiprocessors, 1.0);
+  const double block = std::max(0.03 * rows * columns, (3.9 * rows + 2.6 * columns) * (0.6 + 0.4 * busy));
+  // Stores that leave gaps cost most in a result that L2 cannot hold.
+  const bool leaves_gaps = !layout.has_channels_last() && layout.passes.columns.value() > passes;
+  const double gaps = megabytes(layout.other.given) > 40 ? 1.2 : 0.22;
+  const double store = 380 + rows * columns * passes * (0.11 + (leaves_gaps ? gaps : 0));
   const double cycles = real(ceil_div<int64_t>(layout.items(), target.multiprocessors)) * (blocks * block + store);
+  const double traffic = 0.34 * (megabytes(layout.source.given) + megabytes(layout.other.given));
   const double copies = real(copy_bytes_of(layout.source, layout.dtype) + copy_bytes_of(layout.other, layout.dtype));
-  const double summing = layout.has_parts() ? 3 + 2 * real(layout.part_elements()) * layout.splits.value() / kMega : 0;
-  return cycles / kCyclesPerMicrosecond + 0.83 * copies / kMega + 0.7 * real(packed_bytes_of(layout)) / kMega + summing;
+  const double summing =
+      layout.has_parts() ? 1.4 + 2.3 * real(layout.part_elements()) * layout.splits.value() / kMega : 0;
+  return (layout.other.is_copied ? 4 : 2) + std::max(cycles / kCyclesPerMicrosecond, traffic) + 0.82 * copies / kMega +
+         1.1 * real(packed_bytes_of(layout)) / kMega + summing;
 }
 
 std::optional<TmaLayout> plan_tma(const Job& job, const Target& target) {
@@ -150,10 +158,7 @@ std::optional<TmaLayout> plan_tma(const Job& job, const Target& target) {
 }
 
 int64_t copy_bytes_of(const TmaOperand& operand, DType dtype) {
-  const Volume& copy = operand.read;
-  return operand.is_copied
-             ? int64_t{copy.batch} * copy.sizes[0] * copy.sizes[1] * copy.sizes[2] * copy.channels * bytes_of(dtype)
-             : 0;
+  return operand.is_copied ? operand.read.bytes(dtype) : 0;
 }
 
 int64_t packed_bytes_of(const TmaLayout& layout) {

@@ -10,6 +10,15 @@ namespace {
 
 constexpr const char* kName = "deconv_norm_pool_gelu";
 
+/// In 3xTF32 one tile of the fused path takes longer than a small problem's slabs, which more blocks share.
+bool has_few_long_tiles(const Plan& plan) {
+  constexpr int64_t kFewCells = 32;  // A multiprocessor.
+  const conv_transpose3d::Problem& convolution = plan.problem.convolution;
+  const auto [batch, channels, depth, height, width] = plan.output_shape;
+  return convolution.dtype == DType::kFloat32 && convolution.accuracy == Accuracy::kFp32 &&
+         batch * depth * height * width * ceil_div<int64_t>(channels, 16) < kFewCells * plan.target.multiprocessors;
+}
+
 }  // namespace
 
 std::string_view name_of(Path path) { return std::array{"direct", "fused", "slabs"}[static_cast<size_t>(path)]; }
@@ -31,7 +40,7 @@ Plan make_plan(const Problem& problem, const Target& target, std::optional<Path>
   Plan plan{.problem = problem, .output_shape = output_shape(problem), .target = target};
   // The fused path's loads run along width.
   const bool is_strided = problem.convolution.width.size > 1 && input_strides(problem.convolution)[4] != 1;
-  if (!path && is_strided) {
+  if (!path && (is_strided || has_few_long_tiles(plan))) {
     choose_path(kName, plan, path, {{Path::kSlabs, slabs_workspace_bytes}, {Path::kFused, fused_workspace_bytes}});
   } else {
     choose_path(kName, plan, path, {{Path::kFused, fused_workspace_bytes}, {Path::kSlabs, slabs_workspace_bytes}});

@@ -10,6 +10,7 @@
 #include "assay/kernels/common/for_each.cuh"
 #include "assay/kernels/common/launch_kernel.cuh"
 #include "assay/kernels/common/shared_memory.cuh"
+#include "assay/kernels/common/sm80/load_store.cuh"
 #include "assay/kernels/deconv_norm_pool_gelu/row_place.cuh"
 
 namespace assay::kernels::deconv_norm_pool_gelu {
@@ -62,6 +63,10 @@ class Crew {
       const auto [any_plane, row] = params_.slab_rows.divide(exists_ ? own : 0);
       const auto [volume, plane] = params_.slab_planes.divide(any_plane);
       const RowPlace place(rows_, Type, volume, params_.channels.divide(volume).remainder, plane, row);
+      if constexpr (IsBackward) {
+        prefetch_l2(static_cast<const ElementOf<Type>*>(rows_.gradients.convolution.output) + place.output);
+        prefetch(int64_t{first} + gridDim.x * crews, crews, count);
+      }
       Batch batch;
       pool<IsBackward>(place, batch);
       if constexpr (IsBackward) {
@@ -83,6 +88,15 @@ class Crew {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       visit(i, 4 * (i / 4 * params_.lanes + lane_) + i % 4);
+    }
+  }
+
+  /// Brings into L2 the part of the slab in which these rows of outputs have theirs, or about that.
+  __device__ void prefetch(int64_t first, int rows, int count) const {
+    constexpr int kLine = 128;
+    const int64_t bytes = int64_t{params_.rows_under} * width_ * bytes_of(Type);
+    if (const int64_t at = first * bytes + threadIdx.x * kLine; at < std::min<int64_t>(first + rows, count) * bytes) {
+      prefetch_l2(static_cast<const char*>(rows_.convolved) + at);
     }
   }
 

@@ -76,7 +76,7 @@ Layout layout_for(const Plan& plan, int units, int directions, bool splits_k) {
                     .units = units,
                     .unit_blocks = ceil_div(static_cast<int>(problem.hidden), units),
                     .tiles = ceil_div(static_cast<int>(problem.batch), kMmaM),
-.splits_k = splits_k};
+                    .splits_k = splits_k};
   params.groups = std::min(params.tiles, plan.target.multiprocessors / (params.unit_blocks * directions));
   params.chunks = ceil_div(params.length() * bytes_of(operand_type(plan)), 64);
   params.resident_chunks =
@@ -87,13 +87,16 @@ Layout layout_for(const Plan& plan, int units, int directions, bool splits_k) {
       params.chunk_bytes() * (params.resident_chunks / 100.0 + (params.chunks - params.resident_chunks) / 25.0);
   const double tile = 1200 + message / 35 + weights * (is_3xtf32(problem) ? 3 : 1) + params.sum_bytes() / 64.0;
   const int turns = ceil_div(params.tiles, std::max(params.groups, 1));
-  const double by_warps = 2500 + turns * units / kOwnUnits * (300 + message / 35);
-  return {params, directions, (splits_k ? 700 + turns * tile : by_warps) * static_cast<double>(problem.directions) / directions / 1700};
+  const int warp_tiles = turns * units / kOwnUnits;
+  const double by_warps = ceil_div(warp_tiles, 2 * kGridWarps) * (2200.0 + 380.0 * params.chunks) + 310.0 * warp_tiles;
+  return {params, directions,
+          (splits_k ? 700 + turns * tile : by_warps) * static_cast<double>(problem.directions) / directions / 1700};
 }
 
 bool can_run(const Plan& plan, const GridParams& params) {
   return params.groups > 0 && params.sum_bytes() <= plan.target.shared_bytes_per_block &&
-         (params.splits_k || (!plan.is_backward && !is_3xtf32(plan.problem) && params.resident_chunks == params.chunks));
+         (params.splits_k ||
+          (!plan.is_backward && !is_3xtf32(plan.problem) && params.resident_chunks == params.chunks));
 }
 
 std::optional<Layout> layout_of(const Plan& plan) {
@@ -110,7 +113,6 @@ std::optional<Layout> layout_of(const Plan& plan) {
     for (auto directions = static_cast<int>(problem.directions); directions > 0; --directions) {
       for (const bool splits_k : {true, false}) {
         const Layout layout = layout_for(plan, units, directions, splits_k);
-        if (const char* e = getenv("GRID"); e && atoi(e) != 2 * units + splits_k) continue;
         if (can_run(plan, layout.params) && (!best || layout.microseconds < best->microseconds)) {
           best = layout;
         }

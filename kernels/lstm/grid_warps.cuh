@@ -90,7 +90,8 @@ class GridWarp {
 
   /// By the lane's unit, and by pair of gates.
   __device__ void multiply(const uint4* message, int samples, float (&acc)[2][2][4]) const {
-    const uint4* weights = resident() + ((first_ + group_id() / 2 * 2) * kGates + group_id() % 2) * 4 + thread_in_group();
+    const uint4* weights =
+        resident() + ((first_ + group_id() / 2 * 2) * kGates + group_id() % 2) * 4 + thread_in_group();
 #pragma unroll 1
     for (int first = 0; first < params_.chunks; first += kBatch) {
       uint4 a[kBatch][2];

@@ -142,7 +142,8 @@ __device__ void for_each_window(const Params& params, int axis, int place, const
   }
 }
 
-template <typename T, int Count, typename Index>
+/// Without `IsAligned`, a thread takes up to `Count` channels one by one, which still share the search for windows.
+template <typename T, int Count, typename Index, bool IsAligned>
 __global__ void __launch_bounds__(kThreads) channels_backward_kernel(const __grid_constant__ Params params) {
   const auto thread = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
   if (thread >= params.count) {
@@ -150,37 +151,64 @@ __global__ void __launch_bounds__(kThreads) channels_backward_kernel(const __gri
   }
   const Place place(params, thread, Count);
   const auto& [planes, rows, columns] = params.output_sizes;
+  const int own = params.channels - place.channel;
   float sums[Count] = {};
   for_each_window(params, 0, place.at[0], [&](int d) {
     for_each_window(params, 1, place.at[1], [&](int h) {
       for_each_window(params, 2, place.at[2], [&](int w) {
         const int64_t at =
             (int64_t{(place.sample * planes + d) * rows + h} * columns + w) * params.channels + place.channel;
-        const auto indices =
-            *reinterpret_cast<const Vector<Index, Count>*>(static_cast<const Index*>(params.buffers.indices) + at);
-        const auto gradients = load_vector<T, Count>(static_cast<const T*>(params.gradient) + at);
+        const Index* first_index = static_cast<const Index*>(params.buffers.indices) + at;
+        const T* first_gradient = static_cast<const T*>(params.gradient) + at;
+        Vector<Index, Count> indices{};
+        Vector<T, Count> gradients{};
+        if constexpr (IsAligned) {
+          indices = *reinterpret_cast<const Vector<Index, Count>*>(first_index);
+          gradients = load_vector<T, Count>(first_gradient);
+        }
 #pragma unroll
         for (int k = 0; k < Count; ++k) {
+          if (!IsAligned && k < own) {
+            indices.items[k] = first_index[k];
+            gradients.items[k] = first_gradient[k];
+          }
           sums[k] += static_cast<int>(indices.items[k]) == place.index ? static_cast<float>(gradients.items[k]) : 0;
         }
       });
     });
   });
+  T* target =
+      static_cast<T*>(params.buffers.output) +
+      (IsAligned ? int64_t{thread} * Count
+                 : (int64_t{place.sample} * Place::volume(params) + place.index) * params.channels + place.channel);
   Vector<T, Count> values;
 #pragma unroll
   for (int k = 0; k < Count; ++k) {
     values.items[k] = static_cast<T>(sums[k]);
+    if (!IsAligned && k < own) {
+      target[k] = values.items[k];
+    }
   }
-  store_vector(static_cast<T*>(params.buffers.output) + int64_t{thread} * Count, values);
+  if constexpr (IsAligned) {
+    store_vector(target, values);
+  }
 }
 
 using Kernel = void (*)(Params);
 
+constexpr int kUnalignedCount = 4;
+
+template <typename T, int Count, bool IsAligned = true>
+Kernel backward_kernel_of(const Problem& problem) {
+  return problem.has_narrow_indices ? channels_backward_kernel<T, Count, int, IsAligned>
+                                    : channels_backward_kernel<T, Count, int64_t, IsAligned>;
+}
+
 template <typename T, int Count>
 Kernel kernel_of(const Problem& problem, bool is_backward) {
   if (is_backward) {
-    return problem.has_narrow_indices ? channels_backward_kernel<T, Count, int>
-                                      : channels_backward_kernel<T, Count, int64_t>;
+    return Count == 1 && problem.channels > 1 ? backward_kernel_of<T, kUnalignedCount, false>(problem)
+                                              : backward_kernel_of<T, Count>(problem);
   }
   return problem.return_indices ? channels_kernel<T, Count, true> : channels_kernel<T, Count, false>;
 }
@@ -202,7 +230,8 @@ void launch(const Plan& plan, const Buffers& buffers, const void* gradient, cuda
   const bool has_vectors =
       steps % elements == 0 &&
       (address(buffers.input) | address(buffers.output) | address(buffers.indices) | address(gradient)) % 16 == 0;
-  const auto vectors = static_cast<int>(problem.channels / (has_vectors ? elements : 1));
+  const int unaligned = is_backward ? kUnalignedCount : 1;
+  const auto vectors = ceil_div(static_cast<int>(problem.channels), has_vectors ? elements : unaligned);
   // For a contiguous result, a warp shares its loads and its stores out between channels and places.
   const int lanes = problem.is_channels_last ? vectors : std::min(vectors, has_vectors ? 4 : 8);
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };

@@ -13,7 +13,7 @@
 namespace assay::kernels::max_pool3d {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kMaxThreads = 256;
 constexpr int kTileElements = 8192;
 constexpr int kBatch = 3;
 
@@ -64,8 +64,9 @@ struct Range {
 };
 
 template <typename T, typename Index>
-__global__ void __launch_bounds__(kThreads) scatter_kernel(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(kMaxThreads) scatter_kernel(const __grid_constant__ Params params) {
   const auto& [depth, height, width] = params.sides;
+  const auto threads = static_cast<int>(blockDim.x);
   const auto thread = static_cast<int>(threadIdx.x);
   const auto [of_w, tile_w] = width.tiles.divide(static_cast<int>(blockIdx.x));
   const auto [of_h, tile_h] = height.tiles.divide(of_w);
@@ -80,20 +81,20 @@ __global__ void __launch_bounds__(kThreads) scatter_kernel(const __grid_constant
   const Index* indices = static_cast<const Index*>(params.gradients.indices) + first_output;
   const T* gradients = static_cast<const T*>(params.gradients.output) + first_output;
   auto* sums = dynamic_shared<float>();
-  for (int i = thread; 4 * i < volumes * each; i += kThreads) {
+  for (int i = thread; 4 * i < volumes * each; i += threads) {
     dynamic_shared<float4>()[i] = {};
   }
 
   const int count = volumes * depth.each.value() * height.each.value() * width.each.value();
 #pragma unroll 1
-  for (int start = 0; start < count; start += kBatch * kThreads) {
+  for (int start = 0; start < count; start += kBatch * threads) {
     // Each is the first of a few windows with one of each colour, and has so many from it on along each axis.
     int starts[kBatch];
     int bases[kBatch];
     int3 lefts[kBatch];
 #pragma unroll
     for (int n = 0; n < kBatch; ++n) {
-      const auto [any_row, k] = width.each.divide(start + n * kThreads + thread);
+      const auto [any_row, k] = width.each.divide(start + n * threads + thread);
       const auto [any_plane, j] = height.each.divide(any_row);
       const auto [volume, i] = depth.each.divide(any_plane);
       const int d = along_d.first_window + i * depth.colours;
@@ -131,11 +132,11 @@ __global__ void __launch_bounds__(kThreads) scatter_kernel(const __grid_constant
   T* target = static_cast<T*>(params.gradients.input) +
               int64_t{run} * params.tile_volumes * (depth.size * height.size * width.size) + first;
   const int whole = params.has_vectors ? volumes * each / 4 * 4 : 0;
-  for (int i = 4 * thread; i < whole; i += 4 * kThreads) {
+  for (int i = 4 * thread; i < whole; i += 4 * threads) {
     const float4 values = dynamic_shared<float4>()[i / 4];
     store4(target, i, kDTypeOf<T>, {values.x, values.y, values.z, values.w});
   }
-  for (int i = whole + thread; i < volumes * each; i += kThreads) {
+  for (int i = whole + thread; i < volumes * each; i += threads) {
     target[i] = static_cast<T>(sums[i]);
   }
 }
@@ -169,8 +170,8 @@ bool try_scatter_backward(const Plan& plan, const Gradients& gradients, cudaStre
   const std::array axes{problem.depth, problem.height, problem.width};
   const int64_t volume = problem.depth.size * problem.height.size * problem.width.size;
   // Small problems take smaller tiles, and so more multiprocessors.
-  const auto most = static_cast<int>(
-      std::clamp<int64_t>(params.volumes * volume / plan.target.multiprocessors / 4, 1024, kTileElements));
+  const auto most = static_cast<int>(std::clamp<int64_t>(params.volumes * volume / plan.target.multiprocessors / 4,
+                                                         1024, getenv("TI") ? atoi(getenv("TI")) : kTileElements));
   int room = most;
   int64_t blocks = 1;
   int64_t inner = 1;
@@ -210,7 +211,9 @@ bool try_scatter_backward(const Plan& plan, const Gradients& gradients, cudaStre
   }
   const std::array kernels{kernel_for<float>, kernel_for<__half>, kernel_for<__nv_bfloat16>};
   launch_kernel(kernels[static_cast<size_t>(problem.dtype)](problem.has_narrow_indices),
-                {.grid = dim3(blocks), .threads = kThreads, .shared_bytes = round_up(most, 4) * int{sizeof(float)}},
+                {.grid = dim3(blocks),
+                 .threads = getenv("TH") ? atoi(getenv("TH")) : 256,
+                 .shared_bytes = round_up(most, 4) * int{sizeof(float)}},
                 plan.target, stream, params);
   return true;
 }

@@ -79,10 +79,14 @@ __global__ void __launch_bounds__(kThreads, Tile::kBlocksPerSm) attend_kernel(co
     load_stage(stage * kTileKeys);
   }
   typename Tile::Attention attention(from(projected.queries, first_query));
-  const auto is_masked_at = [&](int key) {
+  // A tile's biases and mask are fetched while the one before it takes its softmax.
+  typename Tile::Attention::Biases biases;
+  bool masked = false;
+  const auto fetch = [&](int key) {
     const int own_key = key + static_cast<int>(threadIdx.x) % kWarpSize;
-    return stages.problem.masking == Masking::kRowKey && own_key < size &&
-           is_masked(stages.operands, pair_at(stages.problem, sample, row, own_key));
+    biases = Tile::Attention::load_biases(stages, first_bias + (key < size ? key * kMmaM : 0));
+    masked = stages.problem.masking == Masking::kRowKey && own_key < size &&
+             is_masked(stages.operands, pair_at(stages.problem, sample, row, own_key));
   };
   // Warps may wait here in different loops.
   const auto await_stage = [&](int key) {
@@ -90,28 +94,31 @@ __global__ void __launch_bounds__(kThreads, Tile::kBlocksPerSm) attend_kernel(co
     named_barrier_sync(1, kThreads);
     load_stage(key + (kStages - 1) * kTileKeys);
   };
+  // Returns the tile's values.
+  const auto score = [&](int key, typename Tile::Attention::Scores& scores) {
+    const float* stage = smem + stage_index * Tile::kStageFloats;
+    attention.compute_scores(stage, biases, stages.score_scale, __ballot_sync(~0U, masked), scores);
+    fetch(key + kTileKeys);
+    return stage + Tile::kKeyFloats;
+  };
   int key = 0;
+  fetch(0);
 #pragma unroll 1
-  for (; Tile::kTriesUnshifted && key < size; key += kTileKeys, first_bias += kTileKeys * kMmaM) {
-    const auto biases = Tile::Attention::load_biases(stages, first_bias);
-    const bool masked = is_masked_at(key);
+  for (; Tile::kTriesUnshifted && key < size; key += kTileKeys) {
     await_stage(key);
-    if (const float* stage = smem + stage_index * Tile::kStageFloats;
-        has_queries && !attention.add_unshifted(stage, stage + Tile::kKeyFloats, biases, stages.score_scale,
-                                                __ballot_sync(~0U, masked), key == 0)) {
+    if (typename Tile::Attention::Scores scores = {};
+        has_queries && !attention.add_unshifted(score(key, scores), scores, key == 0)) {
+      fetch(key);
       break;
     }
   }
 #pragma unroll 1
-  for (bool has_stage = Tile::kTriesUnshifted; key < size; key += kTileKeys, first_bias += kTileKeys * kMmaM) {
-    const auto biases = Tile::Attention::load_biases(stages, first_bias);
-    const bool masked = is_masked_at(key);
+  for (bool has_stage = Tile::kTriesUnshifted; key < size; key += kTileKeys, has_stage = false) {
     if (!has_stage) {
       await_stage(key);
     }
-    has_stage = false;
-    if (const float* stage = smem + stage_index * Tile::kStageFloats; has_queries) {
-      attention.add_tile(stage, stage + Tile::kKeyFloats, biases, stages.score_scale, __ballot_sync(~0U, masked));
+    if (typename Tile::Attention::Scores scores = {}; has_queries) {
+      attention.add_tile(score(key, scores), scores);
     }
   }
   if (has_queries) {

@@ -292,8 +292,7 @@ class PipelinedForward {
   }
 
   template <bool IsUnshifted>
-  __device__ void attend(OnlineSoftmax (&softmax)[Shape.rows],
-                         float (&output)[Shape.rows][Width / 2]) {
+  __device__ void attend(OnlineSoftmax (&softmax)[Shape.rows], float (&output)[Shape.rows][Width / 2]) {
     const auto& q = storage_.q[warpgroup_index()];
     int current = wait_for_stage();
     int previous = -1;

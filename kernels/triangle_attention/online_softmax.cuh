@@ -31,6 +31,7 @@ class WarpAttention {
   static constexpr int kVectorWidth = Width == 16 ? 2 : 4;
 
  public:
+  using Scores = float[MTiles][kKeyTiles][4];
   using Biases = std::array<float4, size_t{MTiles} * kKeyTiles>;
 
   /// From the bias of the warp's first query and the tile's first key.
@@ -60,20 +61,39 @@ class WarpAttention {
     }
   }
 
-  /// Attends to one more tile of keys. `masked` has a bit for each key whose score is replaced.
-  __device__ void add_tile(const float* keys, const float* values, const Biases& biases, float scale, uint32_t masked) {
-    Scores scores = {};
-    compute_scores(keys, biases, scale, masked, scores);
+  /// Adds those of one more tile of keys to zeros. `masked` has a bit for each key whose score is replaced.
+  __device__ void compute_scores(const float* keys, const Biases& biases, float scale, uint32_t masked,
+                                 Scores& scores) const {
+    gemm_qk(keys, scores);
+#pragma unroll
+    for (int i = 0; i < MTiles * kKeyTiles; ++i) {
+      float (&s)[4] = scores[i / kKeyTiles][i % kKeyTiles];
+      const float4 bias = biases[i];
+      s[0] = s[0] * scale + bias.x;
+      s[1] = s[1] * scale + bias.y;
+      s[2] = s[2] * scale + bias.z;
+      s[3] = s[3] * scale + bias.w;
+    }
+    if (masked != 0) {
+      const uint32_t own = masked >> 2 * thread_in_group();
+#pragma unroll
+      for (int row = 0; row < 2 * MTiles; ++row) {
+        for_each_score(scores, row, [own](float& score, int key) {
+          score = (own >> key & 1U) != 0 ? kMaskedScore * kLog2E : score;
+        });
+      }
+    }
+  }
+
+  /// Attends to that tile.
+  __device__ void add_tile(const float* values, Scores& scores) {
     online_softmax(scores);
     gemm_pv(values, scores);
   }
 
   /// The same with 0 for every maximum, which saves looking for them. It returns false, and adds nothing, if that would
   /// take a sum out of range. Then `add_tile` must take this tile and the rest.
-  [[nodiscard]] __device__ bool add_unshifted(const float* keys, const float* values, const Biases& biases, float scale,
-                                              uint32_t masked, bool is_first) {
-    Scores scores = {};
-    compute_scores(keys, biases, scale, masked, scores);
+  [[nodiscard]] __device__ bool add_unshifted(const float* values, Scores& scores, bool is_first) {
     float sums[2 * MTiles];
     bool is_in_range = true;
 #pragma unroll
@@ -156,8 +176,6 @@ class WarpAttention {
   }
 
  private:
-  using Scores = float[MTiles][kKeyTiles][4];
-
   /// Calls `body(score, key)`, with keys counted from the lane's first.
   template <typename Body>
   __device__ static void for_each_score(Scores& scores, int row, const Body& body) {
@@ -183,28 +201,6 @@ class WarpAttention {
         for (int i = 0; i < 2 * MTiles; ++i) {
           mma_sync(scores[i % MTiles][j], q_[i % MTiles][k + i / MTiles], b[i / MTiles]);
         }
-      }
-    }
-  }
-
-  __device__ void compute_scores(const float* keys, const Biases& biases, float scale, uint32_t masked, Scores& scores) const {
-    gemm_qk(keys, scores);
-#pragma unroll
-    for (int i = 0; i < MTiles * kKeyTiles; ++i) {
-      float (&s)[4] = scores[i / kKeyTiles][i % kKeyTiles];
-      const float4 bias = biases[i];
-      s[0] = s[0] * scale + bias.x;
-      s[1] = s[1] * scale + bias.y;
-      s[2] = s[2] * scale + bias.z;
-      s[3] = s[3] * scale + bias.w;
-    }
-    if (masked != 0) {
-      const uint32_t own = masked >> 2 * thread_in_group();
-#pragma unroll
-      for (int row = 0; row < 2 * MTiles; ++row) {
-        for_each_score(scores, row, [own](float& score, int key) {
-          score = (own >> key & 1U) != 0 ? kMaskedScore * kLog2E : score;
-        });
       }
     }
   }
