@@ -15,7 +15,7 @@ inline void require_in_range(const char* operation, const char* what, int64_t va
                              const char* axis = nullptr) {
   constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
   require(value >= least && value <= kMax, operation, ": ", what, " must be between ", least, " and ", kMax,
-          ", but is ", value, axis == nullptr ? "" : concat(" along ", axis));
+          ", but is ", value, axis == nullptr ? "" : " along ", axis == nullptr ? "" : axis);
 }
 
 inline void require_addressable(const char* operation, const std::array<int64_t, 5>& shape) {

@@ -117,8 +117,9 @@ TEST(ConvolutionPlans, TheKindOfLayerAndTheCardPickThePath) {
     EXPECT_EQ(path_of(name, Precision::kFp32), conv::Path::kWgmma) << name;
     EXPECT_EQ(path_of(name, Precision::kTf32, ampere), conv::Path::kMma) << name;
   }
-  for (const char* name : {"unet", "many_channels"}) {
-    EXPECT_EQ(path_of(name, Precision::kTf32), conv::Path::kHalo) << name;
+  EXPECT_EQ(path_of("grouped", Precision::kTf32), conv::Path::kHalo);
+  for (const char* name : {"unet", "sweep_nnunet_4"}) {
+    EXPECT_EQ(path_of(name, Precision::kTf32), conv::Path::kTma) << name;
     EXPECT_EQ(path_of(name, Precision::kFp32), conv::Path::kMma) << name;
   }
   EXPECT_EQ(path_of("s2d2", Precision::kTf32), conv::Path::kWgmma);

@@ -27,5 +27,7 @@ def plain(value: Any) -> Any:
 def listed(values: int | Sequence[int]) -> list[int]:
     if type(values) is int:
         return [values] * 3
+    if type(values) is tuple and len(values) == 3 and type(values[0]) is type(values[1]) is type(values[2]) is int:
+        return list(values)
     values = plain(values)
     return list(values) if isinstance(values, Iterable) else [values] * 3
