@@ -26,10 +26,15 @@ template <typename Kernel, typename... Arguments>
 void launch_kernel(Kernel* kernel, const LaunchConfig& config, const Target& target, cudaStream_t stream,
                    const Arguments&... arguments) {
   constexpr int kSharedBytesWithoutOptIn = 48 * 1024;
+  constexpr int kPortableClusterSize = 8;
   if (config.shared_bytes > kSharedBytesWithoutOptIn) {
     // Always the device's limit: a smaller value could undercut another host thread's launch of the same kernel.
     check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, target.shared_bytes_per_block),
                "reserving shared memory");
+  }
+  if (config.cluster_size > kPortableClusterSize) {
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+               "allowing a large cluster");
   }
   std::array<cudaLaunchAttribute, 3> attributes{};
   unsigned count = 0;

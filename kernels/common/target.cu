@@ -25,7 +25,10 @@ bool runs_hopper_code() {
 }
 
 int max_cluster_size() {
-  const cudaLaunchConfig_t config{.gridDim = dim3(Target().max_cluster_size), .blockDim = dim3(kProbeThreadsOnHopper)};
+  check_cuda(cudaFuncSetAttribute(probe_kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+             "allowing large clusters");
+  const cudaLaunchConfig_t config{.gridDim = dim3(Target::h100().max_cluster_size),
+                                  .blockDim = dim3(kProbeThreadsOnHopper)};
   int size = 0;
   check_cuda(cudaOccupancyMaxPotentialClusterSize(&size, probe_kernel, &config), "querying the GPU's cluster size");
   return size;

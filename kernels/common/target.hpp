@@ -9,7 +9,7 @@ struct Target {
   int shared_bytes_per_block = 0;  ///< The opt-in limit.
   /// False on a Hopper too, if the build lacks sm_90a or the driver is made to compile the PTX.
   bool has_hopper_code = true;
-  /// The most blocks of a thread block cluster. A partition of a card may hold fewer than eight.
+  /// The most blocks of a thread block cluster. A whole Hopper holds 16, and a partition may hold fewer than 8.
   int max_cluster_size = 8;
 
   bool operator==(const Target&) const = default;
@@ -26,7 +26,7 @@ struct Target {
 
   /// An H100 SXM, for planning on a machine that has none.
   static constexpr Target h100() {
-    return {.architecture = 90, .multiprocessors = 132, .shared_bytes_per_block = 227 * 1024};
+    return {.architecture = 90, .multiprocessors = 132, .shared_bytes_per_block = 227 * 1024, .max_cluster_size = 16};
   }
 
   /// The calling thread's current CUDA device.

@@ -7,11 +7,11 @@
 
 namespace assay::kernels::conv_transpose3d {
 
-template <template <typename, int> typename Block, typename Mma, int Columns>
+template <typename Block, typename Mma, int Columns>
 __global__ void __launch_bounds__(kMaxTileCells, Columns > 64 ? 1 : 2)
     halo_kernel(const __grid_constant__ HaloLayout layout, const __grid_constant__ HaloBuffers buffers) {
   if constexpr (Mma::kIsAvailable) {
-    const Block<Mma, Columns> block(layout, buffers);
+    const Block block(layout, buffers);
     pdl_wait();
     pdl_launch_dependents();
     block.run();
@@ -27,8 +27,12 @@ HaloKernel halo_kernel_for(const HaloLayout& layout) {
       return halo_kernel_for<Mma, Wider...>(layout);
     }
   }
-  return layout.result == Result::kWeightGradient ? halo_kernel<WeightGradient, Mma, Columns>
-                                                  : halo_kernel<Convolve, Mma, Columns>;
+  if (layout.result != Result::kWeightGradient) {
+    return halo_kernel<Convolve<Mma, Columns>, Mma, Columns>;
+  }
+  constexpr bool kIs16Bit = sizeof(typename Mma::Element) == 2;
+  return layout.reads_input || sums_bias(layout) ? halo_kernel<WeightGradient<Mma, Columns, kIs16Bit>, Mma, Columns>
+                                                 : halo_kernel<WeightGradient<Mma, Columns, false>, Mma, Columns>;
 }
 
 }  // namespace assay::kernels::conv_transpose3d

@@ -284,7 +284,9 @@ class Search {
   }
 
   void offer(int bytes) {
-    layout_.reads_input = can_read_input(layout_);
+    // With more taps, the products outweigh the packing, and packed slabs cost them less.
+    const auto& steps = layout_.boxes.steps;
+    layout_.reads_input = layout_.taps() <= steps[0] * steps[1] * steps[2] && can_read_input(layout_);
     layout_.shared_bytes = fixed_bytes() + bytes;
     const int64_t packed = layout_.set_slabs() * layout_.groups * layout_.column_tiles.value();
     if (layout_.shared_bytes <= target_.shared_bytes_per_block && layout_.blocks() <= kMaxCount &&

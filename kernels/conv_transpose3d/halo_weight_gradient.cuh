@@ -12,7 +12,7 @@ namespace assay::kernels::conv_transpose3d {
 
 /// Copies the slabs of one tile after another, packed or straight from the input. Then the header's second table says
 /// where each chunk of a tile starts.
-template <int Columns, bool IsFloat>
+template <int Columns, bool IsPacked>
 class InputSlabs {
  public:
   __device__ InputSlabs(const HaloLayout& layout, const HaloBuffers& buffers, int group, int column_tile, int tile)
@@ -34,7 +34,7 @@ class InputSlabs {
   }
 
   __device__ void fetch(uint4* slab, HaloHeader& header, unsigned slot) {
-    if (IsFloat || !layout_.reads_input) {
+    if (IsPacked || !layout_.reads_input) {
       packed_.fetch(slab, header, slot);
       return;
     }
@@ -74,9 +74,10 @@ class InputSlabs {
   int64_t start_ = 0;
 };
 
-template <typename Mma, int Columns>
+/// Only `IsGeneral` can read the input in place or sum the bias's gradient. Long sums are faster without.
+template <typename Mma, int Columns, bool IsGeneral>
 class WeightGradient {
-  using Slabs = InputSlabs<Columns, sizeof(typename Mma::Element) == sizeof(float)>;
+  using Slabs = InputSlabs<Columns, !IsGeneral>;
   using Loop = Mainloop<Mma, Columns, Slabs>;
   using T = Loop::T;
   static constexpr int kChunkElements = kVectorBytes / sizeof(T);
@@ -98,7 +99,7 @@ class WeightGradient {
     const Boxes& boxes = layout_.boxes;
     const int first = share_of(split_, boxes.tiles.count(), layout_.splits);
     const int end = share_of(split_ + 1, boxes.tiles.count(), layout_.splits);
-    if (!kIsFloat && layout_.reads_input) {
+    if (IsGeneral && layout_.reads_input) {
       Slabs::find_chunks(layout_, Loop::header());
       __syncthreads();
     }
@@ -110,7 +111,7 @@ class WeightGradient {
     const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
     const uint4* units[] = {Loop::box() + offset_of(unit_of(lane / 8 % 2)),
                             Loop::box() + offset_of(unit_of(2 + lane / 8 % 2))};
-    const bool sums_bias = !kIsFloat && buffers_.bias_gradient != nullptr && column_tile_ == 0;
+    const bool sums_bias = IsGeneral && buffers_.bias_gradient != nullptr && column_tile_ == 0;
     float row_sums[2][4] = {};
     const auto load = [&](unsigned /*slot*/, int first_step, int step, Fragments& a) {
       const int* own = cells + (first_step + step) * 2 * kChunkElements;

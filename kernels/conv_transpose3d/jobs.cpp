@@ -113,7 +113,8 @@ bool pays(Path path, const Job& job, const Target& target) {
     case Path::kPlanes:
     case Path::kWgmma: {
       const std::optional<Problem> forward = forward_problem_of(job);
-      return forward && suits_producers(*forward) &&
+      const bool is_wide = forward && forward->out_channels > kTileChannels && tma_pays(job, target);
+      return forward && !is_wide && suits_producers(*forward) &&
              (path == Path::kPlanes ? planes_pay : wgmma_pays)(*forward, target);
     }
     case Path::kTma:

@@ -12,6 +12,7 @@
 #include "assay/kernels/common/launch_kernel.cuh"
 #include "assay/kernels/common/shared_memory.cuh"
 #include "assay/kernels/common/sm80/cp_async.cuh"
+#include "assay/kernels/common/sm80/named_barrier.cuh"
 #include "assay/kernels/common/sm90/cluster.cuh"
 #include "assay/kernels/common/sm90/mbarrier.cuh"
 #include "assay/kernels/lstm/cluster_products.cuh"
@@ -24,13 +25,15 @@ namespace {
 /// The input's share of the gates is fetched this many steps ahead.
 constexpr int kLookahead = 3;
 
+/// Those that own cells.
 template <typename Product>
-constexpr int kThreadsOf = kBlockUnits / Product::kUnits * kWarpSize;
+constexpr int kOwnersOf = kBlockUnits / Product::kUnits * kWarpSize;
 
 template <typename Product>
 struct Storage {
   typename Product::Buffer h[2];
-  float gates[kLookahead + 1][Product::kLaneGates][kThreadsOf<Product>];  ///< Every thread fetches its own.
+  float gates[kLookahead + 1][Product::kLaneGates][kOwnersOf<Product>];  ///< Every thread fetches its own.
+  float4 parts[2][Product::kSplits > 1 ? kOwnersOf<Product> : 1];
   uint64_t full_barrier[2];
 };
 
@@ -41,7 +44,7 @@ template <typename Product, DType Type, bool IsTyped>
 class Recurrence {
   static constexpr int kUnits = Product::kUnits;
   static constexpr int kOwn = Product::kLaneGates;
-  static constexpr int kBlocks = Product::kKTiles * 16 / kBlockUnits;
+  static constexpr int kBlocks = Product::kBlocks;
   static constexpr int kWarps = kBlocks * kBlockUnits / kUnits;  ///< Of the cluster.
 
  public:
@@ -51,7 +54,7 @@ class Recurrence {
         shared_(*dynamic_shared<Storage<Product>>()),
         sample_(static_cast<int>(blockIdx.x) / kBlocks * cluster_samples + thread_in_group()),
         samples_(min(cluster_samples, layer.batch - (sample_ - thread_in_group()))),
-        unit_(static_cast<int>(blockIdx.x) % kBlocks * kBlockUnits + thread() / kWarpSize * kUnits +
+        unit_(static_cast<int>(blockIdx.x) % kBlocks * kBlockUnits + owner() / kWarpSize * kUnits +
               group_id() % kUnits),
         exists_(unit_ < layer.hidden && thread_in_group() < samples_) {}
 
@@ -66,6 +69,13 @@ class Recurrence {
     }
     cluster_sync();
     pdl_wait();
+    if constexpr (Product::kSplits > 1) {
+      if (thread() != owner()) {
+        help(h_descale);
+        cluster_sync();
+        return;
+      }
+    }
 
     const auto steps = static_cast<unsigned>(sweep_.steps);
     const int64_t step_pitch = sweep_.step_pitch;
@@ -104,6 +114,14 @@ class Recurrence {
       mbarrier_wait(&shared_.full_barrier[step % 2], (step - 1) / 2 % 2);
       float sums[kOwn];
       product_.multiply(shared_.h[step % 2], sums);
+      if constexpr (Product::kSplits > 1) {
+        meet_partner();
+        const float4 part = shared_.parts[step % 2][owner()];
+        own[0] += part.x;
+        own[1] += part.y;
+        own[2] += part.z;
+        own[3] += part.w;
+      }
 #pragma unroll
       for (int which = 0; which < kOwn; ++which) {
         own[which] = squash(Product::gate_of(which) == 2, sums[which] * descales[which] + own[which]);
@@ -132,6 +150,21 @@ class Recurrence {
 
  private:
   __device__ static int thread() { return static_cast<int>(threadIdx.x); }
+  __device__ static int owner() { return static_cast<int>(threadIdx.x % kOwnersOf<Product>); }
+  __device__ static void meet_partner() { named_barrier_sync(1 + owner() / kWarpSize, 2 * kWarpSize); }
+
+  /// Hands the sums over the second half of K to the warp that has the first.
+  __device__ void help(float h_descale) const {
+    for (unsigned step = 0; step < static_cast<unsigned>(sweep_.steps); ++step) {
+      mbarrier_wait(&shared_.full_barrier[step % 2], (step - 1) / 2 % 2);
+      float sums[kOwn];
+      product_.multiply(shared_.h[step % 2], sums);
+      const auto part = [&](int which) { return sums[which] * (weight_descales_[which] * h_descale); };
+      shared_.parts[step % 2][owner()] = {part(0), part(1), part(2), part(3)};
+      meet_partner();
+      h_descale = Fp16Scale::from_amax(1).descale;
+    }
+  }
 
   /// Of the weights, for one of the lane's gates.
   [[nodiscard]] __device__ int row(int which) const { return Product::gate_of(which) * layer_.hidden + unit_; }
@@ -236,8 +269,8 @@ class Recurrence {
     return scaling.descale;
   }
 
-  /// Lane 4g + t sends to block g. The buffer needs no empty barrier: the sender has this step's h from every warp,
-  /// and each warp had read the buffer before it sent that.
+  /// Lane 4g + t sends to blocks g and g + 8. The buffer needs no empty barrier: the sender has this step's h from
+  /// every warp, and each warp had read the buffer before it sent that.
   __device__ void broadcast_h(float own, unsigned buffer, bool is_needed) const {
     const float scaled = own * Fp16Scale::from_amax(1).scale;
     float h[kUnits];
@@ -246,9 +279,12 @@ class Recurrence {
       h[unit] = __shfl_sync(~0U, scaled, kWarpSize - 4 * (kUnits - unit) + thread_in_group());
     }
     const uint4 message = Product::message_of(h, 1);
-    if (is_needed && group_id() < kBlocks && thread_in_group() < samples_) {
-      st_async(group_id(), Product::place_of(shared_.h[buffer], unit_ / kUnits), message,
-               &shared_.full_barrier[buffer]);
+#pragma unroll
+    for (int first = 0; first < kBlocks; first += 8) {
+      if (is_needed && group_id() < kBlocks && thread_in_group() < samples_) {
+        st_async(first + group_id(), Product::place_of(shared_.h[buffer], unit_ / kUnits), message,
+                 &shared_.full_barrier[buffer]);
+      }
     }
   }
 
@@ -267,7 +303,7 @@ class Recurrence {
 #endif
 
 template <typename Product, DType Type, bool IsTyped>
-__global__ void __launch_bounds__(kThreadsOf<Product>, 1)
+__global__ void __launch_bounds__(Product::kSplits* kOwnersOf<Product>, 1)
     cluster_kernel(const __grid_constant__ Layer layer, int cluster_samples) {
 #ifdef ASSAY_HOPPER
   Recurrence<Product, Type, IsTyped>(layer, cluster_samples).run();
@@ -286,7 +322,7 @@ void launch_clusters(const Layer& layer, const Target& target, cudaStream_t stre
   const int clusters = cuda::ceil_div(layer.batch, samples);
   const LaunchConfig config{
       .grid = dim3(clusters * size, layer.directions),
-      .threads = kThreadsOf<Product>,
+      .threads = Product::kSplits * kOwnersOf<Product>,
       .shared_bytes = sizeof(Storage<Product>),
       .cluster_size = size,
       .pdl = !IsTyped,  // Else the kernel before it may be the one that writes its weights.
@@ -304,8 +340,12 @@ auto* launcher_for(const Layer& layer) {
                                      : launch_clusters<Rounded, kBFloat16, true>;
     }
   }
-  return layer.accuracy == Accuracy::kFp32 ? launch_clusters<SplitProduct<Blocks>, kFloat32, IsTyped>
-                                           : launch_clusters<Rounded, kFloat32, IsTyped>;
+  if constexpr (Rounded::kSplits == 1) {
+    if (layer.accuracy == Accuracy::kFp32) {
+      return launch_clusters<SplitProduct<Blocks>, kFloat32, IsTyped>;
+    }
+  }
+  return launch_clusters<Rounded, kFloat32, IsTyped>;
 }
 
 template <bool IsTyped>
@@ -326,12 +366,17 @@ bool can_run_in_clusters(int64_t hidden, const Target& target) {
   return target.is_hopper() && hidden <= kMaxClusterUnits && cluster_size_for(hidden) <= target.max_cluster_size;
 }
 
+bool can_run_in_wide_clusters(int64_t hidden, const Target& target) {
+  return target.is_hopper() && hidden > kMaxClusterUnits && hidden <= 2 * int64_t{kMaxClusterUnits} &&
+         cluster_size_for(hidden) <= target.max_cluster_size;
+}
+
 void run_in_clusters(const Layer& layer, const Target& target, cudaStream_t stream) {
   launch_for_size<false>(layer, target, stream);
 }
 
 void run_typed_in_clusters(const Layer& layer, const Target& target, cudaStream_t stream) {
-  launch_for_size<true>(layer, target, stream);
+  (layer.hidden > kMaxClusterUnits ? launcher_for<16, true>(layer) : launch_for_size<true>)(layer, target, stream);
 }
 
 }  // namespace assay::kernels::lstm

@@ -19,7 +19,9 @@ inline constexpr int kMaxSamples = 4;
 template <int Blocks>
 class SplitProduct {
  public:
+  static constexpr int kBlocks = Blocks;
   static constexpr int kUnits = 4;
+  static constexpr int kSplits = 1;
   static constexpr int kKTiles = Blocks * kBlockUnits / 16;
   static constexpr int kLaneGates = 2;
   using Buffer = SplitHalf4[kKTiles][kMaxSamples][4];
@@ -71,14 +73,19 @@ class SplitProduct {
 template <int Blocks>
 class RoundedProduct {
  public:
+  static constexpr int kBlocks = Blocks;
   static constexpr int kUnits = 8;
-  static constexpr int kKTiles = Blocks * kBlockUnits / 16;
+  /// So many warps share out the K of the same units. Those of the first part come first in the block.
+  static constexpr int kSplits = ceil_div(Blocks, 8);
+  static constexpr int kKTiles = Blocks * kBlockUnits / 16 / kSplits;
   static constexpr int kLaneGates = 4;
-  using Buffer = uint4[kKTiles / 4][kWarpSize];
+  using Buffer = uint4[kSplits * kKTiles / 4][kWarpSize];
 
   __device__ static int gate_of(int which) { return which; }
   __device__ static bool owns_state() { return true; }
-  __device__ static int k_of(int tile) { return tile / 2 * 32 + 8 * thread_in_group() + tile % 2 * 4; }
+  __device__ static int k_of(int tile) {
+    return 16 * first_tile() + tile / 2 * 32 + 8 * thread_in_group() + tile % 2 * 4;
+  }
 
   __device__ static void* place_of(Buffer& buffer, int warp) {
     return &buffer[warp / 8][8 * thread_in_group() + warp % 8];
@@ -97,7 +104,7 @@ class RoundedProduct {
     uint4 b[kKTiles / 4];
 #pragma unroll
     for (int j = 0; j < kKTiles / 4; ++j) {
-      b[j] = h[j][threadIdx.x % kWarpSize];
+      b[j] = h[first_tile() / 4 + j][threadIdx.x % kWarpSize];
     }
     float acc[2][4][4] = {};
 #pragma unroll
@@ -117,6 +124,10 @@ class RoundedProduct {
   }
 
  private:
+  __device__ static int first_tile() {
+    return kSplits == 1 ? 0 : static_cast<int>(threadIdx.x / (kBlockUnits / kUnits * kWarpSize)) * kKTiles;
+  }
+
   uint2 weights_[kLaneGates][kKTiles];
 };
 

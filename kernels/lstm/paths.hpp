@@ -19,7 +19,12 @@ int64_t direct_workspace_bytes(const Problem& problem);
 void run_direct(const Plan& plan, const Operands& operands, cudaStream_t stream);
 
 /// A block owns 32 units.
-constexpr int cluster_size_for(int64_t hidden) { return hidden <= 64 ? 2 : (hidden <= 128 ? 4 : 8); }
+constexpr int cluster_size_for(int64_t hidden) {
+  if (hidden > kMaxClusterUnits) {
+    return 16;
+  }
+  return hidden <= 64 ? 2 : (hidden <= 128 ? 4 : 8);
+}
 
 /// A cluster lies in one part of the chip, which strands some multiprocessors: an H100 holds 15 clusters of 8.
 inline int resident_clusters(int64_t hidden, const Target& target) {
@@ -27,6 +32,9 @@ inline int resident_clusters(int64_t hidden, const Target& target) {
 }
 
 bool can_run_in_clusters(int64_t hidden, const Target& target);
+
+/// Twice the units fit a cluster of 16, but only forward in run_typed_in_clusters, and not at fp32.
+bool can_run_in_wide_clusters(int64_t hidden, const Target& target);
 
 /// For so many samples times directions. Beyond a wave or two of clusters, the grid path is faster.
 bool clusters_pay(int64_t sweeps, int64_t hidden, const Target& target);

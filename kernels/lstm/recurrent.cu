@@ -81,6 +81,9 @@ double steps_microseconds(const Problem& problem) {
 bool forward_clusters_pay(const Problem& problem, const Target& target) {
   constexpr int64_t kFewSteps = 64;
   const bool is_3xtf32 = problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32;
+  if (problem.hidden > kMaxClusterUnits) {
+    return clusters_pay(problem.batch * problem.directions, problem.hidden, target);
+  }
   const bool is_sparse = 2 * problem.hidden > kMaxClusterUnits && 5 * problem.hidden < 4 * kMaxClusterUnits;
   return clusters_pay(problem.batch * problem.directions / 2, problem.hidden, target) ||
          (!is_3xtf32 && (problem.steps >= kFewSteps || !is_sparse));
@@ -134,7 +137,8 @@ Plan make_plan(const Problem& problem, const Target& target, bool is_backward, s
   const std::optional<double> on_grid = grid_microseconds(plan);
   const bool is_3xtf32 = problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32;
   const bool has_clusters = (is_backward ? !is_3xtf32 : !problem.is_packed()) && problem.batch > 0 &&
-                            can_run_in_clusters(problem.hidden, target);
+                            (can_run_in_clusters(problem.hidden, target) ||
+                             (!is_backward && !is_3xtf32 && can_run_in_wide_clusters(problem.hidden, target)));
   if (path) {
     require(*path == Path::kSteps || (*path == Path::kGrid ? on_grid.has_value() : has_clusters), kName, ": the ",
             name_of(*path), " path cannot serve this problem on this device");

@@ -35,7 +35,7 @@ struct Problem {
 enum class Path : uint8_t {
   kSteps,    ///< The caller multiplies at each step, between calls of `take_step`. Serves everything, on the CPU too.
   kGrid,     ///< One cooperative launch, for sm_80 and newer.
-  kCluster,  ///< One launch of independent clusters. For Hopper, and up to 256 hidden units.
+  kCluster,  ///< One launch of independent clusters. For Hopper, and up to 256 hidden units, or 512 forward.
 };
 
 std::string_view name_of(Path path);

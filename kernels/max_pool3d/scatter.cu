@@ -14,6 +14,8 @@ namespace assay::kernels::max_pool3d {
 namespace {
 
 constexpr int kMaxThreads = 256;
+/// In 16 bits the instructions cost more than the traffic, and fewer threads leave fewer batches part empty.
+constexpr int kHalfThreads = 192;
 constexpr int kTileElements = 8192;
 constexpr int kBatch = 3;
 
@@ -170,8 +172,8 @@ bool try_scatter_backward(const Plan& plan, const Gradients& gradients, cudaStre
   const std::array axes{problem.depth, problem.height, problem.width};
   const int64_t volume = problem.depth.size * problem.height.size * problem.width.size;
   // Small problems take smaller tiles, and so more multiprocessors.
-  const auto most = static_cast<int>(std::clamp<int64_t>(params.volumes * volume / plan.target.multiprocessors / 4,
-                                                         1024, getenv("TI") ? atoi(getenv("TI")) : kTileElements));
+  const auto most = static_cast<int>(
+      std::clamp<int64_t>(params.volumes * volume / plan.target.multiprocessors / 4, 1024, kTileElements));
   int room = most;
   int64_t blocks = 1;
   int64_t inner = 1;
@@ -212,7 +214,7 @@ bool try_scatter_backward(const Plan& plan, const Gradients& gradients, cudaStre
   const std::array kernels{kernel_for<float>, kernel_for<__half>, kernel_for<__nv_bfloat16>};
   launch_kernel(kernels[static_cast<size_t>(problem.dtype)](problem.has_narrow_indices),
                 {.grid = dim3(blocks),
-                 .threads = getenv("TH") ? atoi(getenv("TH")) : 256,
+                 .threads = problem.dtype == DType::kFloat32 ? kMaxThreads : kHalfThreads,
                  .shared_bytes = round_up(most, 4) * int{sizeof(float)}},
                 plan.target, stream, params);
   return true;

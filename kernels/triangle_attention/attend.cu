@@ -9,7 +9,6 @@
 #include "assay/kernels/common/launch_kernel.cuh"
 #include "assay/kernels/common/shared_memory.cuh"
 #include "assay/kernels/common/sm80/cp_async.cuh"
-#include "assay/kernels/common/sm80/named_barrier.cuh"
 #include "assay/kernels/triangle_attention/online_softmax.cuh"
 
 namespace assay::kernels::triangle_attention {
@@ -24,7 +23,6 @@ struct Tiling {
   static constexpr int kMTiles = Width == kWidestHead ? 1 : 2;
   static constexpr int kWarpQueries = kMTiles * kMmaM;
   static constexpr int kBlocksPerSm = Parts == 1 || Width == 16 ? 3 : 2;
-  static constexpr bool kTriesUnshifted = Parts == 1;
   static constexpr int kKeyPitch = key_pitch(Width);
   static constexpr int kValuePitch = value_pitch(Width);
   static constexpr int kKeyFloats = kTileKeys * kKeyPitch;
@@ -78,47 +76,21 @@ __global__ void __launch_bounds__(kThreads, Tile::kBlocksPerSm) attend_kernel(co
   for (int stage = 0; stage < kStages - 1; ++stage) {
     load_stage(stage * kTileKeys);
   }
-  typename Tile::Attention attention(from(projected.queries, first_query));
-  // A tile's biases and mask are fetched while the one before it takes its softmax.
-  typename Tile::Attention::Biases biases;
-  bool masked = false;
-  const auto fetch = [&](int key) {
-    const int own_key = key + static_cast<int>(threadIdx.x) % kWarpSize;
-    biases = Tile::Attention::load_biases(stages, first_bias + (key < size ? key * kMmaM : 0));
-    masked = stages.problem.masking == Masking::kRowKey && own_key < size &&
-             is_masked(stages.operands, pair_at(stages.problem, sample, row, own_key));
-  };
-  // Warps may wait here in different loops.
-  const auto await_stage = [&](int key) {
-    cp_async_wait_group<kStages - 2>();
-    named_barrier_sync(1, kThreads);
-    load_stage(key + (kStages - 1) * kTileKeys);
-  };
-  // Returns the tile's values.
-  const auto score = [&](int key, typename Tile::Attention::Scores& scores) {
-    const float* stage = smem + stage_index * Tile::kStageFloats;
-    attention.compute_scores(stage, biases, stages.score_scale, __ballot_sync(~0U, masked), scores);
-    fetch(key + kTileKeys);
-    return stage + Tile::kKeyFloats;
-  };
-  int key = 0;
-  fetch(0);
-#pragma unroll 1
-  for (; Tile::kTriesUnshifted && key < size; key += kTileKeys) {
-    await_stage(key);
-    if (typename Tile::Attention::Scores scores = {};
-        has_queries && !attention.add_unshifted(score(key, scores), scores, key == 0)) {
-      fetch(key);
-      break;
-    }
+  if (const int query = first_query + static_cast<int>(threadIdx.x) % Tile::kWarpQueries; query < size) {
+    prefetch_l2(from(projected.gates, query).start);
   }
+  typename Tile::Attention attention(from(projected.queries, first_query));
 #pragma unroll 1
-  for (bool has_stage = Tile::kTriesUnshifted; key < size; key += kTileKeys, has_stage = false) {
-    if (!has_stage) {
-      await_stage(key);
-    }
-    if (typename Tile::Attention::Scores scores = {}; has_queries) {
-      attention.add_tile(score(key, scores), scores);
+  for (int key = 0; key < size; key += kTileKeys, first_bias += kTileKeys * kMmaM) {
+    const auto biases = Tile::Attention::load_biases(stages, first_bias);
+    const int own_key = key + static_cast<int>(threadIdx.x) % kWarpSize;
+    const bool masked = stages.problem.masking == Masking::kRowKey && own_key < size &&
+                        is_masked(stages.operands, pair_at(stages.problem, sample, row, own_key));
+    cp_async_wait_group<kStages - 2>();
+    __syncthreads();
+    load_stage(key + (kStages - 1) * kTileKeys);
+    if (const float* stage = smem + stage_index * Tile::kStageFloats; has_queries) {
+      attention.add_tile(stage, stage + Tile::kKeyFloats, biases, stages.score_scale, __ballot_sync(~0U, masked));
     }
   }
   if (has_queries) {

@@ -61,6 +61,8 @@ struct OnlineSoftmax {
   /// Returns whether nothing has left that range. If so, the sum's exponent takes the place of the maximum.
   template <int Outputs>
   [[nodiscard]] __device__ bool settle(float (&output)[Outputs]) {
+    // Below it, the products of the weights with small values could underflow.
+    constexpr float kLeastSum = 0x1p-24F;
     constexpr int kFractionBits = 23;
     constexpr int kBias = 127;
     bool is_in_range = true;
@@ -70,7 +72,7 @@ struct OnlineSoftmax {
       const float sum = warp_reduce_sum<1, 4>(row_sum[half]);
       const int exponent = (__float_as_int(sum) >> kFractionBits) - kBias;
       const float rescale = __uint_as_float(static_cast<uint32_t>(kBias - exponent) << kFractionBits);
-      is_in_range = is_in_range && sum >= kLeastUnshiftedSum && sum <= 0x1p100F;
+      is_in_range = is_in_range && sum >= kLeastSum && sum <= 0x1p100F;
       row_max[half] = static_cast<float>(exponent);
       row_sum[half] *= rescale;
 #pragma unroll

@@ -133,10 +133,8 @@ __global__ void __launch_bounds__(kThreads, 1) fused_kernel(const __grid_constan
     const auto own = [&](Role which) { return shared.projected[which] + query * kPitch + head * Width; };
     const auto biases = Attention::load_biases(stages, stages.bias_at(sample, head, query, 0));
     Attention attention({own(kQuery), kPitch, size - query, Width});
-    typename Attention::Scores scores = {};
-    attention.compute_scores(shared.projected[kKey] + head * Width, biases, stages.score_scale,
-                             __ballot_sync(~0U, masked), scores);
-    attention.add_tile(shared.projected[kValue] + head * Width, scores);
+    attention.add_tile(shared.projected[kKey] + head * Width, shared.projected[kValue] + head * Width, biases,
+                       stages.score_scale, __ballot_sync(~0U, masked));
     __syncwarp();
     attention.store({own(kGate), kPitch, size - query, Width}, own(kQuery));
   }

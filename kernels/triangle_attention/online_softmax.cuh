@@ -31,7 +31,6 @@ class WarpAttention {
   static constexpr int kVectorWidth = Width == 16 ? 2 : 4;
 
  public:
-  using Scores = float[MTiles][kKeyTiles][4];
   using Biases = std::array<float4, size_t{MTiles} * kKeyTiles>;
 
   /// From the bias of the warp's first query and the tile's first key.
@@ -61,9 +60,9 @@ class WarpAttention {
     }
   }
 
-  /// Adds those of one more tile of keys to zeros. `masked` has a bit for each key whose score is replaced.
-  __device__ void compute_scores(const float* keys, const Biases& biases, float scale, uint32_t masked,
-                                 Scores& scores) const {
+  /// Attends to one more tile of keys. `masked` has a bit for each key whose score is replaced.
+  __device__ void add_tile(const float* keys, const float* values, const Biases& biases, float scale, uint32_t masked) {
+    Scores scores = {};
     gemm_qk(keys, scores);
 #pragma unroll
     for (int i = 0; i < MTiles * kKeyTiles; ++i) {
@@ -83,44 +82,8 @@ class WarpAttention {
         });
       }
     }
-  }
-
-  /// Attends to that tile.
-  __device__ void add_tile(const float* values, Scores& scores) {
     online_softmax(scores);
     gemm_pv(values, scores);
-  }
-
-  /// The same with 0 for every maximum, which saves looking for them. It returns false, and adds nothing, if that would
-  /// take a sum out of range. Then `add_tile` must take this tile and the rest.
-  [[nodiscard]] __device__ bool add_unshifted(const float* values, Scores& scores, bool is_first) {
-    float sums[2 * MTiles];
-    bool is_in_range = true;
-#pragma unroll
-    for (int row = 0; row < 2 * MTiles; ++row) {
-      sums[row] = row_sum_[row];
-      for_each_score(scores, row, [&](float& score, int /*key*/) {
-        score = ex2_approx(score);
-        sums[row] += score;
-      });
-      is_in_range = is_in_range && sums[row] <= 1 / kLeastUnshiftedSum;
-    }
-    if (is_first) {
-#pragma unroll
-      for (const float sum : sums) {
-        is_in_range = warp_reduce_sum<1, 4>(sum) >= kLeastUnshiftedSum && is_in_range;
-      }
-    }
-    if (!__all_sync(~0U, is_in_range)) {
-      return false;
-    }
-#pragma unroll
-    for (int row = 0; row < 2 * MTiles; ++row) {
-      row_max_[row] = 0;
-      row_sum_[row] = sums[row];
-    }
-    gemm_pv(values, scores);
-    return true;
   }
 
   /// The epilogue: divides O by the row sums, gates it, and stores it. `results` has the layout of `gates`.
@@ -176,6 +139,8 @@ class WarpAttention {
   }
 
  private:
+  using Scores = float[MTiles][kKeyTiles][4];
+
   /// Calls `body(score, key)`, with keys counted from the lane's first.
   template <typename Body>
   __device__ static void for_each_score(Scores& scores, int row, const Body& body) {

@@ -20,10 +20,6 @@ enum class Masking : uint8_t {
 
 inline constexpr float kMaskedScore = -1e9F;
 
-/// A softmax may leave out its shift by the maximum only if its exponentials add up to this much. Then their products
-/// with small values do not underflow.
-inline constexpr float kLeastUnshiftedSum = 0x1p-24F;
-
 /// Where the projections of all rows would take more, a forward pass takes the rows in runs.
 inline constexpr int64_t kMaxProjectedBytes = 1'250'000'000;
 

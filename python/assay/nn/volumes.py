@@ -30,9 +30,11 @@ class MaxPool3d(torch.nn.MaxPool3d):
         if falls_back(self, input):
             return super().forward(input)
         pool = _ops.max_pool3d_with_indices if self.return_indices else _ops.max_pool3d
-        sizes = listed(self.kernel_size), listed(self.stride or self.kernel_size), listed(self.padding)
-        channels_last = self.keep_layout and _is_channels_last(input)
-        return pool.default(input, *sizes, listed(self.dilation), self.ceil_mode, channels_last)
+        sizes: tuple[Any, ...] = self.kernel_size, self.stride or self.kernel_size, self.padding, self.dilation
+        # A list costs the dispatcher more than a number does.
+        if not type(sizes[0]) is type(sizes[1]) is type(sizes[2]) is type(sizes[3]) is int:
+            sizes = tuple(map(listed, sizes))
+        return pool.default(input, *sizes, self.ceil_mode, self.keep_layout and _is_channels_last(input))
 
 
 class ConvTranspose3d(torch.nn.ConvTranspose3d):
