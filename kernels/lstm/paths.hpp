@@ -36,7 +36,7 @@ bool can_run_in_clusters(int64_t hidden, const Target& target);
 /// Twice the units fit a cluster of 16, but only forward in run_typed_in_clusters, and not at fp32.
 bool can_run_in_wide_clusters(int64_t hidden, const Target& target);
 
-/// For so many samples times directions. Beyond a wave or two of clusters, the grid path is faster.
+/// Whether two waves of clusters hold so many samples times directions, at one block a multiprocessor.
 bool clusters_pay(int64_t sweeps, int64_t hidden, const Target& target);
 
 /// These serve the cluster path and the stepwise one.

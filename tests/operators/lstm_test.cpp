@@ -140,6 +140,7 @@ TEST(LstmPlans, TheRecurrenceIsPersistentOnEveryCard) {
   for (const bool is_backward : {false, true}) {
     EXPECT_EQ(path(256, 90, is_backward), recurrent::Path::kCluster);
     EXPECT_EQ(path(256, 80, is_backward), recurrent::Path::kGrid);
+    EXPECT_EQ(path(512, 90, is_backward), is_backward ? recurrent::Path::kGrid : recurrent::Path::kCluster);
     EXPECT_EQ(path(1024, 90, is_backward), recurrent::Path::kGrid);
   }
 }
