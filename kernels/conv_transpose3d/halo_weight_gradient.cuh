@@ -45,11 +45,11 @@ class InputSlabs {
     const int offset = chunks_in(header)[slab_ * kSlabChunks + chunk];
     slab_ = slab_ + 1 == layout_.tile_slabs() ? 0 : slab_ + 1;
 #pragma unroll
-    for (unsigned first = 0; first < Columns * kSlabChunks; first += kWarpgroupRows) {
-      if (const unsigned column = (first / kWarpgroupRows * blockDim.x + threadIdx.x) / kSlabChunks; column < Columns) {
+    for (int round = 0; round < Columns * kSlabChunks / kWarpgroupRows; ++round) {
+      if (const auto column = static_cast<int>((round * blockDim.x + threadIdx.x) / kSlabChunks); column < Columns) {
         cp_async_16(slab + column * kSlabChunks + (chunk ^ threadIdx.x / kSlabChunks % kSlabChunks),
                     input_ + start_ + offset + column * layout_.other.channel_stride,
-                    offset >= 0 && static_cast<int>(column) < channels_);
+                    offset >= 0 && column < channels_);
       }
     }
   }

@@ -135,14 +135,14 @@ class TmaEpilogue {
       rows[i] = row_at(first_row + i / 2 * 64 + static_cast<int>(threadIdx.x / kWarpSize % 4) * kMmaM + i % 2 * 8 +
                        group_id());
     }
-    if constexpr (Shape.passes > 1) {
+    if (Shape.passes > 1 || (!IsWeight && layout_.run == 1)) {
       store_runs<1>(table, rows, acc, result);
-    } else if (IsWeight || layout_.run == 2) {
-      store_runs<2>(table, rows, acc, result);
-    } else if (layout_.run == 1) {
-      store_runs<1>(table, rows, acc, result);
-    } else {
-      store_runs<kVectorBytes / sizeof(T)>(table, rows, acc, result);
+    } else if constexpr (Shape.passes == 1) {
+      if (IsWeight || layout_.run == 2) {
+        store_runs<2>(table, rows, acc, result);
+      } else {
+        store_runs<kVectorBytes / sizeof(T)>(table, rows, acc, result);
+      }
     }
   }
 

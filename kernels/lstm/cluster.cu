@@ -31,7 +31,7 @@ constexpr int kOwnersOf = kBlockUnits / Product::kUnits * kWarpSize;
 
 template <typename Product>
 struct Storage {
-  typename Product::Buffer h[2];
+  Product::Buffer h[2];
   float gates[kLookahead + 1][Product::kLaneGates][kOwnersOf<Product>];  ///< Every thread fetches its own.
   float4 parts[2][Product::kSplits > 1 ? kOwnersOf<Product> : 1];
   uint64_t full_barrier[2];
@@ -155,7 +155,8 @@ class Recurrence {
 
   /// Hands the sums over the second half of K to the warp that has the first.
   __device__ void help(float h_descale) const {
-    for (unsigned step = 0; step < static_cast<unsigned>(sweep_.steps); ++step) {
+    const auto steps = static_cast<unsigned>(sweep_.steps);
+    for (unsigned step = 0; step < steps; ++step) {
       mbarrier_wait(&shared_.full_barrier[step % 2], (step - 1) / 2 % 2);
       float sums[kOwn];
       product_.multiply(shared_.h[step % 2], sums);
