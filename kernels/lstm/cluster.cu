@@ -151,7 +151,7 @@ class Recurrence {
  private:
   __device__ static int thread() { return static_cast<int>(threadIdx.x); }
   __device__ static int owner() { return static_cast<int>(threadIdx.x % kOwnersOf<Product>); }
-  __device__ static void meet_partner() { named_barrier_sync(1 + owner() / kWarpSize, 2 * kWarpSize); }
+  __device__ static void meet_partner() { named_barrier_meet(1 + owner() / kWarpSize, 2 * kWarpSize); }
 
   /// Hands the sums over the second half of K to the warp that has the first.
   __device__ void help(float h_descale) const {

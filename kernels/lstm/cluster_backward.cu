@@ -114,7 +114,7 @@ class BackwardBlock {
     }
 #pragma unroll 2
     for (int turn = 0; turn + 1 < turns(); ++turn) {
-      named_barrier_sync(kGatesFull, threads());
+      named_barrier_meet(kGatesFull, threads());
       float acc[kTiles][2][4] = {};
 #pragma unroll
       for (int chunk = 0; chunk < kWarpChunks; ++chunk) {
@@ -184,7 +184,7 @@ class BackwardBlock {
           static_cast<float4*>(row)[unit] = {round_to_tf32(g[0]), round_to_tf32(g[1]), round_to_tf32(g[2]),
                                              round_to_tf32(g[3])};
         }
-        named_barrier_sync(kGatesFull, threads());
+        named_barrier_meet(kGatesFull, threads());
       }
       carried = cell.carried();
       cell.store(work_);

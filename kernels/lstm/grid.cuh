@@ -164,7 +164,7 @@ class GridBlock : TileMma<T, Parts> {
   __device__ static float* sums() { return dynamic_shared<float>(); }
   __device__ static uint4* resident() { return reinterpret_cast<uint4*>(sums() + kGridWarps * kMmaM * kPitch); }
   /// The two roles meet before the sums are written, and after.
-  __device__ static void meet() { named_barrier_sync(1, kThreads); }
+  __device__ static void meet() { named_barrier_meet(1, kThreads); }
   /// In the tile.
   __device__ static int row_of(int cell) { return static_cast<int>((cell - 1) * kRoleThreads + threadIdx.x) / Units; }
 

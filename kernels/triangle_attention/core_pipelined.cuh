@@ -98,7 +98,7 @@ class PipelinedForward {
       return index + gridDim.x;
     }
     if (repeated_ < 0) {
-      named_barrier_sync(1 + Shape.tiles, kThreads);
+      named_barrier_meet(1 + Shape.tiles, kThreads);
     }
 #pragma unroll 1
     while (++repeated_ < Shape.tiles) {

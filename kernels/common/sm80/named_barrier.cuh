@@ -8,7 +8,12 @@ __device__ inline void named_barrier_sync(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
-/// The same, and whether any of them gave true.
+/// The same for warps that come from different places in the code, which `bar.sync` does not allow.
+__device__ inline void named_barrier_meet(int name, int threads) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+/// As named_barrier_sync, and whether any of them gave true.
 __device__ inline bool named_barrier_or(int name, int threads, bool value) {
   int any = 0;
   asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %3, 0;\nbar.red.or.pred p, %1, %2, p;\nselp.b32 %0, 1, 0, p;\n}"
