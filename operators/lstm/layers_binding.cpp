@@ -373,7 +373,9 @@ bool prefers_float32_kernels(const Arguments& arguments, const LayerOptions& opt
   }
   // At TF32, cuBLAS is the faster for so many rows.
   constexpr int64_t kManyRows = 2048;
+  // `run` lacks the widest clusters, and would take a launch a step instead.
   return recurrent_path_of(arguments, options, false) == recurrent::Path::kCluster &&
+         make_plan(arguments, options.stack).path == Path::kCluster &&
          (options.stack.accuracy == kernels::Accuracy::kFp32 || x.numel() < kManyRows * x.size(-1));
 }
 

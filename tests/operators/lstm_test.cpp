@@ -10,6 +10,7 @@
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/harness/spec/registry.hpp"
 #include "assay/kernels/lstm/recurrent.hpp"
+#include "assay/operators/lstm/layers_binding.hpp"
 #include "assay/operators/lstm/spec.hpp"
 #include "assay/tests/support.hpp"
 
@@ -111,6 +112,16 @@ TEST_P(LstmOnGpu, WavesOfClustersOnTwoStreamsGiveTheResultOfOne) {
   c10::cuda::device_synchronize();
   EXPECT_TRUE(same_bits(together[0], alone));
   EXPECT_TRUE(same_bits(together[1], alone));
+}
+
+TEST_P(LstmOnGpu, AShortWideLayerStaysPersistent) {
+  const Spec& spec = find_spec("lstm");
+  const Params params = spec.complete("shape=2,9,8 hidden=400");
+  const Arguments arguments =
+      arguments_of(params, generate_inputs(spec.make_problem(params), spec.family(kNormalFamily), 0, device()));
+  const LayerOptions options{.stack = options_of(params, Precision::kTf32)};
+  EXPECT_FALSE(prefers_float32_kernels(arguments, options));
+  EXPECT_NE(recurrent_path_of(arguments, options, false), recurrent::Path::kSteps);
 }
 
 ASSAY_ON_GPU(LstmOnGpu);
