@@ -182,7 +182,7 @@ std::string why_inconclusive(const Statistics& statistics, const Subject& subjec
     return "";
   }
   return concat("the allowed rms error, ", brief(allowed), ", is over a third of the signal, ", brief(signal),
-                ", so a wrong result could pass");
+                ", so a wrong result could pass. Try a finer precision, or inputs on which less cancels or saturates");
 }
 
 }  // namespace
