@@ -74,6 +74,17 @@ assay_add_entry(planted.racecheck sanitize ${sanitize} faulty racecheck ${varian
 assay_add_entry(planted.initcheck sanitize ${sanitize} faulty initcheck ${variants} matmul/odd --candidate wrong_gpu_dirty_workspace --precision fp32)
 assay_add_entry(planted.synccheck sanitize ${sanitize} faulty synccheck ${variants} fragile/middle --candidate bad_barrier)
 
+# Kernels that a plan picks only for problems larger than the small cases. Huge scores make the attention repeat its tiles.
+foreach(tool memcheck racecheck initcheck synccheck)
+  set(clean sanitize ${sanitize} clean ${tool} "${PROJECT_BINARY_DIR}/bin/assay")
+  assay_add_entry(triangle_attention.persistent.${tool} ${clean} triangle_attention shape=1,132,128 heads=4 part=core
+    queries=190 keys=90 dtype=bfloat16 --candidate assay --family huge)
+  assay_add_entry(lstm.large_batch.${tool} ${clean} lstm shape=700,3,12 hidden=280 bidirectional=true pass=step
+    --candidate assay)
+  assay_add_entry(conv_transpose3d.tma.${tool} ${clean} conv_transpose3d shape=2,192,4,8,16 out_channels=136 kernel=4
+    stride=2 padding=1 pass=step dtype=bfloat16 --candidate assay)
+endforeach()
+
 # The commands and the Python package, as a user runs them.
 function(assay_add_pytest name labels folder marks)
   assay_add_entry(${name} "${labels}" "${PROJECT_BINARY_DIR}/bin/assay-python" -B -m pytest -q -p no:cacheprovider

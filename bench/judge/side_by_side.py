@@ -34,7 +34,7 @@ def _kernelbench(arguments: argparse.Namespace) -> dict[str, Any]:
         measure_performance=True,
         backend="triton" if "triton.jit" in code else "cuda",
     )
-    return {"kernelbench_s": time.time() - arguments.start, "kernelbench_accepts": result.correctness}
+    return {"kernelbench_s": time.time() - arguments.start, "kernelbench_accepts": bool(result and result.correctness)}
 
 
 def _assay(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -49,7 +49,8 @@ def _assay(arguments: argparse.Namespace) -> dict[str, Any]:
         judgement = station.judge(*sources, Options())
         first = time.time()
         station.judge(*sources, Options())
-        return {"first_s": first - arguments.start, "further_s": time.time() - first, "verdict": judgement["verdict"]}
+        times = {"first_s": first - arguments.start, "further_s": time.time() - first}
+        return times | {field: judgement[field] for field in ("verdict", "summary", "evidence")}
     finally:
         station.close()
 
@@ -75,8 +76,8 @@ def main() -> None:
             builds = Path(tempfile.gettempdir(), "side_by_side", *arguments.submission.resolve().parts[-2:])
             environment = {**os.environ, "TRITON_CACHE_DIR": cache, "TORCH_EXTENSIONS_DIR": str(builds)}
             command = [sys.executable, *sys.argv, "--side", side, "--start", str(time.time())]
-            printed = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
-        row |= json.loads(printed.splitlines()[-1])
+            ended = subprocess.run(command, env=environment, check=False, stdout=subprocess.PIPE, text=True)
+        row |= {f"{side}_exit": ended.returncode} if ended.returncode else json.loads(ended.stdout.splitlines()[-1])
     print(json.dumps(row))
 
 

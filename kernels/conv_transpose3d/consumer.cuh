@@ -10,6 +10,29 @@ namespace assay::kernels::conv_transpose3d {
 
 #ifdef ASSAY_HOPPER
 
+/// Issues one stage in 3xTF32, and waits for it. `for_each_wgmma(body)` calls `body(a, b)` with the high parts, and the
+/// low parts lie `low_a` and `low_b` vectors after them. The tensor cores round toward zero, so the stage has a partial
+/// accumulator of its own. The two products with a low part go first, while truncating that accumulator costs little.
+template <int Count, typename ForEach>
+__device__ void add_3xtf32(float (&acc)[Count], int low_a, int low_b, const ForEach& for_each_wgmma) {
+  float partial[Count];
+  bool begun = false;
+  warpgroup_arrive();
+  for_each_wgmma([&](MatrixDescriptor a, MatrixDescriptor b) {
+    wgmma_tf32(partial, a + low_a, b, begun);
+    wgmma_tf32(partial, a, b + low_b, true);
+    begun = true;
+  });
+  for_each_wgmma([&](MatrixDescriptor a, MatrixDescriptor b) { wgmma_tf32(partial, a, b, true); });
+  warpgroup_commit_batch();
+  warpgroup_wait<0>();
+  warpgroup_fence_operand(partial);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    acc[i] += partial[i];
+  }
+}
+
 template <int Positions, int Phases, int Parts, DType Type = DType::kFloat32>
 class GemmConsumer : GemmSchedule {
  public:
@@ -132,36 +155,35 @@ class GemmConsumer : GemmSchedule {
       warpgroup_commit_batch();
       warpgroup_wait<0>();
       fence_accumulators(acc);
+    } else if (const int row_chunks = stage.rows << layout_.stage_chunk_shift;
+               Phases == 2 && layout_.has_triple && (row_chunks == 2 || row_chunks == 4)) {
+      row_chunks == 2 ? width3_3xtf32<2>(weights, inputs, acc) : width3_3xtf32<4>(weights, inputs, acc);
     } else {
 #pragma unroll
       for (int i = 0; i < Phases; ++i) {
         if (layout_.width.phases[pass.width + i].taps > 0) {
-          mma_3xtf32(pass.width + i, stage, weights, inputs, acc[i]);
+          add_3xtf32(acc[i], 2 * kTileChannels, 2 * layout_.stage_positions,
+                     [&](const auto& body) { for_each_wgmma(pass.width + i, stage, weights, inputs, body); });
         }
       }
     }
   }
 
-  /// One stage in 3xTF32. The tensor cores round toward zero, so the stage has a partial accumulator of its own. The
-  /// two products with a low part go first, while that accumulator is small and truncating it costs little.
-  __device__ void mma_3xtf32(int phase, const Stage& stage, MatrixDescriptor weights, MatrixDescriptor inputs,
-                             float (&acc)[Positions / 2]) const {
-    float partial[Positions / 2];
-    bool begun = false;
-    warpgroup_arrive();
-    for_each_wgmma(phase, stage, weights, inputs, [&](MatrixDescriptor a, MatrixDescriptor b) {
-      wgmma_tf32(partial, a + 2 * kTileChannels, b, begun);
-      wgmma_tf32(partial, a, b + 2 * layout_.stage_positions, true);
-      begun = true;
-    });
-    for_each_wgmma(phase, stage, weights, inputs,
-                   [&](MatrixDescriptor a, MatrixDescriptor b) { wgmma_tf32(partial, a, b, true); });
-    warpgroup_commit_batch();
-    warpgroup_wait<0>();
-    warpgroup_fence_operand(partial);
+  /// A stage in 3xTF32 for two phases of a filter of width 3. Unrolled, its wgmmas take fewer instructions to issue.
+  template <int RowChunks>
+  __device__ void width3_3xtf32(MatrixDescriptor weights, MatrixDescriptor inputs, Accumulators& acc) const {
 #pragma unroll
-    for (int i = 0; i < Positions / 2; ++i) {
-      acc[i] += partial[i];
+    for (int phase = 0; phase < Phases; ++phase) {
+      add_3xtf32(acc[phase], 2 * kTileChannels, 2 * layout_.stage_positions, [&](const auto& body) {
+#pragma unroll
+        for (int i = 0; i < RowChunks * (phase + 1); ++i) {
+          const Product product = layout_.products[i >> phase];
+          const Product first = layout_.triple[0];
+          const Product tap = layout_.triple[phase + (i & phase)];
+          body(weights + (tap.weights + (i >> phase) * 3 * kTapVectors),
+               inputs + (product.inputs - first.inputs + tap.inputs));
+        }
+      });
     }
   }
 };

@@ -84,7 +84,7 @@ std::optional<HaloLayout> describe(const Job& job, const Target& target) {
       .dtype = problem.dtype,
       .result_dtype = job.result_dtype,
       .uses_wgmma = job.uses_wgmma,
-      .parts = problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32 ? 2 : 1,
+      .parts = is_3xtf32(problem) ? 2 : 1,
       .groups = static_cast<int>(problem.groups),
       .group_in = Divisor(static_cast<int>(problem.in_channels / problem.groups)),
       .group_out = Divisor(static_cast<int>(problem.out_channels / problem.groups)),

@@ -12,10 +12,6 @@ constexpr const char* kName = "conv_transpose3d";
 
 int64_t taps_of(const Problem& problem) { return problem.depth.kernel * problem.height.kernel * problem.width.kernel; }
 
-bool is_3xtf32(const Problem& problem) {
-  return problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32;
-}
-
 bool has_wgmma(const Problem& problem, const Target& target) { return target.is_hopper() && !is_3xtf32(problem); }
 
 std::optional<HaloLayout> halo_layout_of(Job job, Path path, const Target& target) {
@@ -70,12 +66,16 @@ bool suits_producers(const Problem& problem) {
 }
 
 /// Each block of the planes path repeats two tiles of another's. That takes very few channels to make up, or more
-/// tiles.
+/// tiles. In 3xTF32 its tiles are half as large, and the widest also need a long sum to make up for their stores.
 bool planes_pay(const Problem& problem, const Target& target) {
   constexpr int64_t kFewChannels = 24;
+  constexpr int64_t kManyChannels = 32;
   constexpr int64_t kBlockPositions = 1024;
-  return problem.out_channels / problem.groups <= kFewChannels ||
-         positions_of(problem) >= kBlockPositions * target.multiprocessors;
+  const int64_t channels = problem.out_channels / problem.groups;
+  if (is_3xtf32(problem) && channels > kManyChannels && problem.in_channels / problem.groups < kManyChannels) {
+    return false;
+  }
+  return channels <= kFewChannels || positions_of(problem) >= kBlockPositions * target.multiprocessors;
 }
 
 /// The tiles of the wgmma path are large, and have 64 channels. With several phases along width its stores are strided,
@@ -95,9 +95,17 @@ bool wgmma_pays(const Problem& problem, const Target& target) {
              kTilePositions * target.multiprocessors;
 }
 
+/// With one block of K, the tma path is bound by memory. A copy of the input that L2 cannot hold then costs more than
+/// the estimates show.
+bool is_bound_by_copy(const TmaLayout& layout) {
+  constexpr int64_t kCachedBytes = int64_t{32} << 20;
+  return layout.result == Result::kOutput && layout.blocks_of(0) == 1 &&
+         copy_bytes_of(layout.source, layout.dtype) > kCachedBytes;
+}
+
 bool tma_pays(const Job& job, const Target& target) {
   const auto layout = plan_tma(job, target);
-  const auto other = layout ? halo_layout_of(job, Path::kHalo, target) : std::nullopt;
+  const auto other = layout && !is_bound_by_copy(*layout) ? halo_layout_of(job, Path::kHalo, target) : std::nullopt;
   return layout && other && microseconds_of(*layout, target) < microseconds_of(*other, target);
 }
 

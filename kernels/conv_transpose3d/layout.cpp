@@ -144,7 +144,7 @@ std::optional<GemmLayout> plan_gemm(const Problem& problem, const GemmShape& sha
       .depth = plan_axis(problem.depth, depth),
       .height = plan_axis(problem.height, height),
       .width = plan_axis(problem.width, width),
-      .parts = problem.accuracy == Accuracy::kFp32 && problem.dtype == DType::kFloat32 ? 2 : 1,
+      .parts = is_3xtf32(problem) ? 2 : 1,
       .dtype = problem.dtype,
   };
   // Single 16-bit elements are slow to load, so pairs must be aligned.

@@ -22,6 +22,10 @@ constexpr Axis cropped(Axis axis, int64_t first, int64_t count) {
   return axis;
 }
 
+constexpr bool is_3xtf32(const Problem& problem) {
+  return problem.dtype == DType::kFloat32 && problem.accuracy == Accuracy::kFp32;
+}
+
 constexpr std::array<int64_t, 5> input_shape(const Problem& problem) {
   return {problem.batch, problem.in_channels, problem.depth.size, problem.height.size, problem.width.size};
 }

@@ -5,6 +5,8 @@
 // each input passes through shared memory once, not three times. A consumer warpgroup owns two M tiles, and holds their
 // accumulators for three output planes in registers. When an input plane is done, the first output plane is complete
 // and is stored, and the other two move up.
+//
+// 3xTF32 needs the accumulators twice, so there a warpgroup owns one M tile, and a block 128 positions.
 #include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/dtype.cuh"
 #include "assay/kernels/conv_transpose3d/implicit_gemm.cuh"
@@ -14,9 +16,9 @@ namespace assay::kernels::conv_transpose3d {
 namespace {
 
 constexpr int kWgmmaM = 64;
-constexpr int kMTiles = 2;
-constexpr int kPositions = kMTiles * kWgmmaM;
 constexpr int kMaxChannels = 48;
+
+__host__ __device__ constexpr int group_positions(int parts) { return 2 * kWgmmaM / parts; }
 
 /// Along depth, output plane `z + tap - padding` takes input plane z.
 struct Depth {
@@ -26,7 +28,7 @@ struct Depth {
 
 #ifdef ASSAY_HOPPER
 
-template <int Channels, DType Type>
+template <int Channels, int Parts, DType Type>
 class PlaneConsumer : GemmSchedule {
  public:
   __device__ PlaneConsumer(const GemmLayout& layout, const Operands& operands, const Depth& depth)
@@ -35,7 +37,11 @@ class PlaneConsumer : GemmSchedule {
   __device__ void run(int consumer) {
     PipelineState read_state;
     for_each_tile([&](const Tile& tile) {
-      mainloop(consumer, tile, read_state);
+      if constexpr (Parts == 1) {
+        mainloop(consumer, tile, read_state);
+      } else {
+        mainloop_3xtf32(consumer, tile, read_state);
+      }
       const int plane = layout_.sample_positions.divide(tile.first_position).quotient;
       if (const int output = plane - depth_.padding; !tile.is_lead_in && output >= 0 && output < depth_.outputs) {
         store(tile.first_position + consumer * kPositions, tile.group, plane, output);
@@ -54,6 +60,8 @@ class PlaneConsumer : GemmSchedule {
  private:
   using T = ElementOf<Type>;
 
+  static constexpr int kPositions = group_positions(Parts);
+  static constexpr int kMTiles = kPositions / kWgmmaM;
   static constexpr int kPlaneAccumulators = Channels / 2;
   static constexpr int kAccumulators = kStackedTaps * kPlaneAccumulators;
 
@@ -64,23 +72,49 @@ class PlaneConsumer : GemmSchedule {
     }
   }
 
+  struct StageOperands {
+    MatrixDescriptor weights;
+    MatrixDescriptor inputs;
+    int count;  ///< Of its taps and chunks.
+  };
+
+  __device__ StageOperands operands_of(int consumer, const Stage& stage, const PipelineState& read_state) const {
+    const float4* start = stage_buffer(layout_, read_state);
+    return {
+        MatrixDescriptor::at(start + layout_.stage_input_vectors, kStackedTaps * Channels),
+        MatrixDescriptor::at(start + consumer * kPositions + (stage.rows - 1) * row_shift(), layout_.stage_positions),
+        (stage.rows * layout_.width.kernel) << layout_.stage_chunk_shift};
+  }
+
+  __device__ void mainloop_3xtf32(int consumer, const Tile& tile, PipelineState& read_state) {
+    for_each_stage(tile, Pass{}, [&](const Stage& stage) {
+      const StageOperands at = operands_of(consumer, stage, read_state);
+      mbarrier_wait(&shared_storage().full_barrier[read_state.index], read_state.phase);
+      add_3xtf32(acc_[0], 2 * layout_.stage_positions, 2 * kStackedTaps * Channels, [&](const auto& body) {
+#pragma unroll 3
+        for (int i = 0; i < at.count; ++i) {
+          const Product product = layout_.products[i];
+          body(at.inputs + product.inputs, at.weights + product.weights);
+        }
+      });
+      release(read_state.index);
+      read_state.advance(layout_.stages);
+    });
+  }
+
   /// A stage is released when the next one's first wgmmas are in flight.
   __device__ void mainloop(int consumer, const Tile& tile, PipelineState& read_state) {
     int previous = -1;
     fence_accumulators();
     for_each_stage(tile, Pass{}, [&](const Stage& stage) {
-      const float4* start = stage_buffer(layout_, read_state);
-      const auto weights = MatrixDescriptor::at(start + layout_.stage_input_vectors, kStackedTaps * Channels);
-      const auto inputs =
-          MatrixDescriptor::at(start + consumer * kPositions + (stage.rows - 1) * row_shift(), layout_.stage_positions);
+      const StageOperands at = operands_of(consumer, stage, read_state);
       const auto mma_tap = [&](int index) {
         const Product product = layout_.products[index];
 #pragma unroll
         for (int i = 0; i < kMTiles; ++i) {
-          wgmma<Type>(acc_[i], inputs + (product.inputs + i * kWgmmaM), weights + product.weights, true);
+          wgmma<Type>(acc_[i], at.inputs + (product.inputs + i * kWgmmaM), at.weights + product.weights, true);
         }
       };
-      const int count = (stage.rows * layout_.width.kernel) << layout_.stage_chunk_shift;
       mbarrier_wait(&shared_storage().full_barrier[read_state.index], read_state.phase);
       warpgroup_arrive();
       mma_tap(0);
@@ -91,7 +125,7 @@ class PlaneConsumer : GemmSchedule {
       read_state.advance(layout_.stages);
       int index = 1;
 #pragma unroll 1
-      for (; index + 4 <= count; index += 4) {
+      for (; index + 4 <= at.count; index += 4) {
         warpgroup_arrive();
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -100,7 +134,7 @@ class PlaneConsumer : GemmSchedule {
         warpgroup_commit_batch();
       }
 #pragma unroll 1
-      for (; index < count; ++index) {
+      for (; index < at.count; ++index) {
         warpgroup_arrive();
         mma_tap(index);
         warpgroup_commit_batch();
@@ -149,32 +183,33 @@ class PlaneConsumer : GemmSchedule {
 
 #endif
 
-template <int Channels, DType Type>
+template <int Channels, int Parts, DType Type>
 __global__ void __launch_bounds__(kGemmThreads, 1)
     planes_kernel(const __grid_constant__ GemmLayout layout, const __grid_constant__ Operands operands,
                   const __grid_constant__ Depth depth) {
 #ifdef ASSAY_HOPPER
-  constexpr int kProducerRegisters = 80;
+  constexpr int kProducerRegisters = Parts == 1 ? 80 : 64;
   split_roles<kProducerRegisters>(
-      [&](int consumer) { PlaneConsumer<Channels, Type>(layout, operands, depth).run(consumer); },
-      [&](int producer) { GemmProducer<kPositions, 1, 1, Channels, Type>(layout, operands).run(producer); });
+      [&](int consumer) { PlaneConsumer<Channels, Parts, Type>(layout, operands, depth).run(consumer); },
+      [&](int producer) {
+        GemmProducer<group_positions(Parts), 1, Parts, Channels, Type>(layout, operands).run(producer);
+      });
 #else
   __trap();  // A Hopper was given code for another card: build with the architecture 90a.
 #endif
 }
 
-template <DType Type>
+template <int Parts, DType Type>
 auto* kernel_for(int channels) {
-  const std::array kernels{planes_kernel<16, Type>, planes_kernel<24, Type>, planes_kernel<32, Type>,
-                           planes_kernel<kMaxChannels, Type>};
+  const std::array kernels{planes_kernel<16, Parts, Type>, planes_kernel<24, Parts, Type>,
+                           planes_kernel<32, Parts, Type>, planes_kernel<kMaxChannels, Parts, Type>};
   return kernels[std::min(channels / 8 - 2, 3)];
 }
 
 /// The layout of a convolution with one depth tap, and with batch and depth exchanged.
 std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target) {
   const int64_t channels = problem.out_channels / problem.groups;
-  if ((problem.accuracy != Accuracy::kTf32 && problem.dtype == DType::kFloat32) || channels > kMaxChannels ||
-      problem.depth.kernel != kStackedTaps || problem.depth.dilation != 1 ||
+  if (channels > kMaxChannels || problem.depth.kernel != kStackedTaps || problem.depth.dilation != 1 ||
       std::max({problem.depth.stride, problem.height.stride, problem.width.stride}) != 1 || problem.batch == 0) {
     return std::nullopt;
   }
@@ -185,10 +220,10 @@ std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target
   flat.batch = problem.depth.size;
   flat.depth = {.size = problem.batch};
   const int padded = channels > 32 ? kMaxChannels : std::max(round_up(static_cast<int>(channels), 8), 16);
-  std::optional<GemmLayout> layout =
-      plan_gemm(flat, {.group_positions = kPositions, .stacked_channels = padded}, target);
+  std::optional<GemmLayout> layout = plan_gemm(
+      flat, {.group_positions = group_positions(is_3xtf32(problem) ? 2 : 1), .stacked_channels = padded}, target);
   // Else most of a tile is empty, where the wgmma path fills it with the next plane.
-  return layout && layout->sample_positions.value() >= kPositions ? layout : std::nullopt;
+  return layout && layout->sample_positions.value() >= group_positions(1) ? layout : std::nullopt;
 }
 
 }  // namespace
@@ -203,7 +238,8 @@ void run_planes(const Problem& problem, bool is_adjoint, const Operands& operand
   using enum DType;
   GemmLayout layout = as_planned("conv_transpose3d", layout_of(problem, target));
   layout.is_adjoint = is_adjoint;
-  const std::array kernels{kernel_for<kFloat32>, kernel_for<kFloat16>, kernel_for<kBFloat16>};
+  const std::array kernels{layout.parts == 1 ? kernel_for<1, kFloat32> : kernel_for<2, kFloat32>,
+                           kernel_for<1, kFloat16>, kernel_for<1, kBFloat16>};
   launch_gemm(kernels[static_cast<size_t>(problem.dtype)](layout.tile_channels), layout, target, operands, stream,
               Depth{static_cast<int>(problem.depth.padding), static_cast<int>(unchecked_output_size(problem.depth))});
 }

@@ -200,7 +200,13 @@ class GemmProducer : GemmSchedule {
       }
     };
     if constexpr (!kIsFloat) {
-      if (layout_.aligned_pairs) {
+      // With one phase, the producers lack the registers for a case more.
+      if (Phases == 2 && layout_.aligned_pairs && present >= kChannels) {
+        const int words = layout_.channel_stride / 2;
+        for_each_load([&](const Pair& pair, int k, int /*offset*/) {
+          return ldg32_or_zero(pair.inside, reinterpret_cast<const float*>(pair.start), (channel + k) * words);
+        });
+      } else if (layout_.aligned_pairs) {
         for_each_load([present](const Pair& pair, int k, int offset) {
           return ldg32_or_zero(k < present ? pair.inside : 0, reinterpret_cast<const float*>(pair.start), offset >> 1);
         });

@@ -155,10 +155,8 @@ __global__ void __launch_bounds__(kFillThreads)
 }
 
 std::optional<GemmLayout> layout_of(const Problem& problem, const Target& target) {
-  const bool is_float = problem.dtype == DType::kFloat32;
-  const auto layout = plan_gemm(
-      problem, {.group_positions = group_positions(is_float && problem.accuracy == Accuracy::kFp32 ? 2 : 1)}, target);
-  return layout && (is_float || !layout->has_empty_phase) ? layout : std::nullopt;
+  const auto layout = plan_gemm(problem, {.group_positions = group_positions(is_3xtf32(problem) ? 2 : 1)}, target);
+  return layout && (problem.dtype == DType::kFloat32 || !layout->has_empty_phase) ? layout : std::nullopt;
 }
 
 }  // namespace

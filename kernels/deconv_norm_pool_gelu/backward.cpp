@@ -1,5 +1,5 @@
 // The backward pass. It convolves again into the workspace, turns that result into its gradient in place, and hands
-// that to the convolution's backward pass.
+// that to the convolution's backward pass. Given the windows' means, one fused kernel may do the first two steps.
 #include "assay/kernels/common/shape.hpp"
 #include "assay/kernels/common/sum_parts.hpp"
 #include "assay/kernels/common/workspace.hpp"
@@ -18,27 +18,49 @@ struct Steps {
   convolution::Job job;
   convolution::Choice choice;
   convolution::BackwardPlan backward;
-  int64_t parts;
+  std::optional<convolution::GemmLayout> fused;
+  PartsShape parts;
   void* scratch;
   int64_t workspace_bytes;
 };
 
-Steps steps_of(const Problem& problem, const Target& target, std::optional<convolution::Path> path,
-               const Buffers& buffers, const Gradients& gradients) {
+/// The fused kernel has tiles of 64 channels and padded rows, which must be mostly full.
+std::optional<convolution::GemmLayout> fused_layout_if_faster(const Problem& problem, const Target& target) {
+  constexpr double kLeastFill = 0.59;
+  const convolution::Problem& whole = problem.convolution;
+  const auto layout = is_3xtf32(whole) || !fused::reads_well(whole) ? std::nullopt : fused::layout_of(problem, target);
+  if (!layout || whole.batch == 0) {
+    return std::nullopt;
+  }
+  const double fill = static_cast<double>(layout->group_out) * layout->width.cells /
+                      round_up(layout->group_out, convolution::kTileChannels) / layout->row_pitch.value();
+  return fill >= kLeastFill ? layout : std::nullopt;
+}
+
+Steps steps_of(const Problem& problem, const Target& target, std::optional<convolution::Path> path, bool has_means,
+               const Buffers& buffers = {}, const Gradients& gradients = {}) {
   const auto shape = output_shape(problem);
-  const Slab whole{{}, {shape[0], shape[2], shape[3]}};
-  convolution::Problem cropped = convolution_of(problem, whole);
-  const auto convolved = convolution::unchecked_output_shape(cropped);
+  convolution::Problem whole = problem.convolution;
+  whole.is_channels_last = false;
+  const auto convolved = convolution::unchecked_output_shape(whole);
+  const Extent count{shape[0], ceil_div(convolved[2], problem.pool[0]), ceil_div(convolved[3], problem.pool[1])};
   Steps steps{
-      .rows = {whole, shape, problem.pool, convolved[4], problem.epsilon, cropped.dtype, buffers, nullptr, gradients},
-      .job = {cropped, convolution::Result::kOutput, cropped.dtype}};
-  steps.choice = choose(steps.job, target, path);
-  cropped.is_channels_last = problem.convolution.is_channels_last;
-  steps.backward = unchecked_backward_plan(cropped, false, target, path);
-  steps.parts = parts_of(steps.rows, target);
+      .rows =
+          {{{}, count}, shape, problem.pool, convolved[4], problem.epsilon, whole.dtype, buffers, nullptr, gradients},
+      .job = {whole, convolution::Result::kOutput, whole.dtype}};
+  steps.rows.missing = {count[1] * problem.pool[0] - convolved[2], count[2] * problem.pool[1] - convolved[3]};
+  steps.fused = path || !has_means ? std::nullopt : fused_layout_if_faster(problem, target);
+  if (steps.fused) {
+    steps.choice.workspace_bytes = steps.fused->packed_bytes();
+    steps.parts = fused_parts_of(*steps.fused, target);
+  } else {
+    steps.choice = choose(steps.job, target, path);
+    steps.parts = {parts_of(steps.rows, target), convolved[4]};
+  }
+  steps.backward = unchecked_backward_plan(problem.convolution, false, target, path);
   Workspace workspace(buffers.convolution.workspace);
-  steps.rows.convolved = workspace.take(convolved[0] * contiguous_strides(convolved)[0] * bytes_of(cropped.dtype));
-  steps.rows.parts = workspace.take<float>(2 * steps.parts * convolved[4]);
+  steps.rows.convolved = workspace.take(convolved[0] * contiguous_strides(convolved)[0] * bytes_of(whole.dtype));
+  steps.rows.parts = workspace.take<float>(2 * steps.parts.parts * steps.parts.columns);
   steps.scratch = workspace.take(std::max(steps.choice.workspace_bytes, steps.backward.workspace_bytes));
   steps.workspace_bytes = workspace.bytes();
   return steps;
@@ -47,24 +69,31 @@ Steps steps_of(const Problem& problem, const Target& target, std::optional<convo
 }  // namespace
 
 BackwardPlan make_backward_plan(const Problem& problem, const Target& target, std::optional<convolution::Path> path) {
-  return {problem, target, path, steps_of(problem, target, path, {}, {}).workspace_bytes};
+  return {problem, target, path,
+          std::max(steps_of(problem, target, path, false).workspace_bytes,
+                   steps_of(problem, target, path, true).workspace_bytes)};
 }
 
 void backward(const BackwardPlan& plan, const Buffers& buffers, const Gradients& gradients, cudaStream_t stream) {
   const convolution::Buffers& given = buffers.convolution;
   const convolution::Gradients& wanted = gradients.convolution;
-  const Steps steps = steps_of(plan.problem, plan.target, plan.path, buffers, gradients);
+  const Steps steps = steps_of(plan.problem, plan.target, plan.path, buffers.means != nullptr, buffers, gradients);
   const Rows& rows = steps.rows;
   require(rows.count() == 0 || (given.input != nullptr && given.weight != nullptr && buffers.offset != nullptr &&
                                 buffers.gain != nullptr && buffers.shift != nullptr && wanted.output != nullptr),
           kName, ": input, weight, offset, gain, shift and the output's gradient must not be null");
   require_workspace(kName, given.workspace, plan.workspace_bytes);
   const convolution::Buffers own{given.input, given.weight, nullptr, rows.convolved, steps.scratch};
-  run_job(steps.job, steps.choice.path, own, {}, plan.target, stream);
-  differentiate_rows(rows, plan.target, stream);
-  for (const auto& [target, first] : {std::pair(gradients.gain, int64_t{0}), std::pair(gradients.shift, rows.width)}) {
+  if (steps.fused) {
+    differentiate_fused(rows, *steps.fused, steps.scratch, plan.target, stream);
+  } else {
+    run_job(steps.job, steps.choice.path, own, {}, plan.target, stream);
+    differentiate_rows(rows, plan.target, stream);
+  }
+  const auto [parts, columns] = steps.parts;
+  for (const auto& [target, first] : {std::pair(gradients.gain, int64_t{0}), std::pair(gradients.shift, columns)}) {
     if (target != nullptr) {
-      sum_parts({rows.parts + first, steps.parts, rows.width, 2 * rows.width}, target, rows.dtype, plan.target, stream);
+      sum_parts({rows.parts + first, parts, rows.width, 2 * columns}, target, rows.dtype, plan.target, stream);
     }
   }
   convolution::backward(steps.backward, own, {rows.convolved, wanted.input, wanted.weight}, stream);

@@ -3,7 +3,7 @@
 #include "assay/kernels/common/choose_path.hpp"
 #include "assay/kernels/common/shape.hpp"
 #include "assay/kernels/conv_transpose3d/paths.hpp"
-#include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
+#include "assay/kernels/deconv_norm_pool_gelu/fused_layout.hpp"
 
 namespace assay::kernels::deconv_norm_pool_gelu {
 namespace {
@@ -13,9 +13,8 @@ constexpr const char* kName = "deconv_norm_pool_gelu";
 /// In 3xTF32 one tile of the fused path takes longer than a small problem's slabs, which more blocks share.
 bool has_few_long_tiles(const Plan& plan) {
   constexpr int64_t kFewCells = 32;  // A multiprocessor.
-  const conv_transpose3d::Problem& convolution = plan.problem.convolution;
   const auto [batch, channels, depth, height, width] = plan.output_shape;
-  return convolution.dtype == DType::kFloat32 && convolution.accuracy == Accuracy::kFp32 &&
+  return is_3xtf32(plan.problem.convolution) &&
          batch * depth * height * width * ceil_div<int64_t>(channels, 16) < kFewCells * plan.target.multiprocessors;
 }
 
@@ -38,9 +37,7 @@ std::array<int64_t, 5> output_shape(const Problem& problem) {
 
 Plan make_plan(const Problem& problem, const Target& target, std::optional<Path> path) {
   Plan plan{.problem = problem, .output_shape = output_shape(problem), .target = target};
-  // The fused path's loads run along width.
-  const bool is_strided = problem.convolution.width.size > 1 && input_strides(problem.convolution)[4] != 1;
-  if (!path && (is_strided || has_few_long_tiles(plan))) {
+  if (!path && (!fused::reads_well(problem.convolution) || has_few_long_tiles(plan))) {
     choose_path(kName, plan, path, {{Path::kSlabs, slabs_workspace_bytes}, {Path::kFused, fused_workspace_bytes}});
   } else {
     choose_path(kName, plan, path, {{Path::kFused, fused_workspace_bytes}, {Path::kSlabs, slabs_workspace_bytes}});
@@ -50,14 +47,12 @@ Plan make_plan(const Problem& problem, const Target& target, std::optional<Path>
 
 void run(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream) {
   require(plan.problem.convolution.dtype == DType::kFloat32, kName, ": run takes float32, and forward every type");
-  forward(plan, {buffers_of(operands), norm.offset, norm.gain, norm.shift}, stream);
+  forward(plan, {buffers_of(operands), norm.offset, norm.gain, norm.shift, norm.means}, stream);
 }
 
 void forward(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  // The paths cast these pointers to the problem's type.
   const Operands operands = operands_of(buffers.convolution);
-  const Norm norm{static_cast<const float*>(buffers.offset), static_cast<const float*>(buffers.gain),
-                  static_cast<const float*>(buffers.shift)};
+  const Norm norm = norm_of(buffers);
   if (plan.output_shape[0] > 0) {
     conv_transpose3d::require_operands(kName, operands, plan.workspace_bytes);
     require(norm.offset != nullptr && norm.gain != nullptr && norm.shift != nullptr, kName,

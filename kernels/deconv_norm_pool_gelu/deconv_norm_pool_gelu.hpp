@@ -1,5 +1,5 @@
 // ConvTranspose3d, plus a scalar, LayerNorm over width, AvgPool3d and GELU in its erf form, and their gradients.
-// The forward pass holds only a small part of the convolution's result, and keeps nothing for the backward pass.
+// The forward pass holds only a small part of the convolution's result.
 #pragma once
 
 #include "assay/kernels/conv_transpose3d/conv_transpose3d.hpp"
@@ -35,6 +35,7 @@ struct Norm {
   const float* offset = nullptr;  ///< The scalar.
   const float* gain = nullptr;    ///< One for each column of the convolution's result.
   const float* shift = nullptr;   ///< Likewise.
+  float* means = nullptr;         ///< As Buffers::means.
 };
 
 /// All operands, in the problem's type.
@@ -43,6 +44,9 @@ struct Buffers {
   const void* offset = nullptr;
   const void* gain = nullptr;
   const void* shift = nullptr;
+  /// Optional, and shaped as the output: the windows' means, to which the GELU is applied. `forward` stores them.
+  /// With them, `backward` is faster on Hopper where the fused path serves the problem.
+  void* means = nullptr;
 };
 
 /// Each result is computed only if it is not null. The output's gradient is contiguous.

@@ -2,7 +2,7 @@
 // convolves each row under it at least twice: for its moments, and to normalize it.
 #include "assay/kernels/common/for_each.cuh"
 #include "assay/kernels/conv_transpose3d/point.hpp"
-#include "assay/kernels/deconv_norm_pool_gelu/paths.hpp"
+#include "assay/kernels/deconv_norm_pool_gelu/store_output.cuh"
 
 namespace assay::kernels::deconv_norm_pool_gelu {
 namespace {
@@ -56,8 +56,8 @@ struct MakeRow {
                        row % shape[3] * pool[1] + i % pool[1], first, count, sums);
       }
       for (int64_t w = 0; w < count; ++w) {
-        store_from_float(output, row * shape[4] + first + w, dtype,
-                         gelu((sums[w] + rest) / static_cast<float>(pool[0] * pool[1] * pool[2])));
+        store_output(output, norm.means, row * shape[4] + first + w, dtype,
+                     (sums[w] + rest) / static_cast<float>(pool[0] * pool[1] * pool[2]));
       }
     }
   }

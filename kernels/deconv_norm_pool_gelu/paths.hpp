@@ -22,6 +22,12 @@ ASSAY_HOST_DEVICE inline float gelu_slope(float x) {
 /// not finite.
 ASSAY_HOST_DEVICE inline float cancelled(float bias, float offset) { return 0 * (bias + offset); }
 
+/// The paths cast these pointers to the problem's type.
+inline Norm norm_of(const Buffers& buffers) {
+  return {static_cast<const float*>(buffers.offset), static_cast<const float*>(buffers.gain),
+          static_cast<const float*>(buffers.shift), static_cast<float*>(buffers.means)};
+}
+
 void run_direct(const Plan& plan, const Operands& operands, const Norm& norm, cudaStream_t stream);
 
 /// Nothing if the fused path cannot run the problem.

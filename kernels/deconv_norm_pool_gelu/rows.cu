@@ -62,9 +62,12 @@ class Crew {
       exists_ = own < count;
       const auto [any_plane, row] = params_.slab_rows.divide(exists_ ? own : 0);
       const auto [volume, plane] = params_.slab_planes.divide(any_plane);
-      const RowPlace place(rows_, Type, volume, params_.channels.divide(volume).remainder, plane, row);
+      const RowPlace place(rows_, Type, volume, params_.channels.divide(volume).remainder, plane, row, IsBackward);
+      outputs_ = exists_ && !place.is_dropped ? static_cast<int>(rows_.shape[4]) : 0;
       if constexpr (IsBackward) {
-        prefetch_l2(static_cast<const ElementOf<Type>*>(rows_.gradients.convolution.output) + place.output);
+        if (outputs_ > 0) {
+          prefetch_l2(static_cast<const ElementOf<Type>*>(rows_.gradients.convolution.output) + place.output);
+        }
         prefetch(int64_t{first} + gridDim.x * crews, crews, count);
       }
       Batch batch;
@@ -134,7 +137,7 @@ class Crew {
   __device__ void load(const RowPlace& place, int first, Batch& batch) const {
     for_each_row([&](int row) {
       const auto [d, h] = params_.pool_rows.divide(first + row);
-      batch.starts[row] = exists_ && first + row < params_.rows_under ? place.start_of(d, h) : -1;
+      batch.starts[row] = exists_ ? place.start_of(d, h) : -1;
     });
     if (params_.is_aligned) {
       Packed4 packed[kBatch][Count / 4];
@@ -193,7 +196,7 @@ class Crew {
     for_each_column([&](int i, int column) { shared_[column] = sums[i] * gains_[i] + shifts_[i]; });
     __syncwarp();
     const int window = params_.window.value();
-    for (int output = lane_; output < (exists_ ? static_cast<int>(rows_.shape[4]) : 0); output += params_.lanes) {
+    for (int output = lane_; output < outputs_; output += params_.lanes) {
       const float upstream =
           IsBackward ? load_as_float(rows_.gradients.convolution.output, place.output + output, Type) : 0;
       float sum = place.rest;
@@ -204,7 +207,8 @@ class Crew {
       if constexpr (IsBackward) {
         shared_[output * window] = upstream * gelu_slope(sum * params_.share) * params_.share;
       } else {
-        store_from_float(rows_.buffers.convolution.output, place.output + output, Type, gelu(sum * params_.share));
+        store_output(rows_.buffers.convolution.output, rows_.buffers.means, place.output + output, Type,
+                     sum * params_.share);
       }
     }
   }
@@ -216,7 +220,7 @@ class Crew {
     float mean[1] = {};
     for_each_column([&](int i, int column) {
       const auto [output, rest] = params_.window.divide(column);
-      upstream[i] = exists_ && output < static_cast<int>(rows_.shape[4]) ? shared_[column - rest] : 0;
+      upstream[i] = output < outputs_ ? shared_[column - rest] : 0;
       shift_sums_[i] += upstream[i] * static_cast<float>(params_.rows_under);
       mean[0] += upstream[i] * gains_[i];
     });
@@ -286,6 +290,7 @@ class Crew {
   int lane_;
   float* shared_;
   bool exists_ = false;
+  int outputs_ = 0;
   Columns gains_;
   Columns shifts_;  ///< Summed over the rows under.
   Columns gain_sums_ = {};
@@ -367,8 +372,14 @@ int64_t parts_of(const Rows& rows, const Target& target) {
   return has_crews(rows, target) ? blocks_of(rows, target, 6) : rows.count();
 }
 
+void clear_cancelled(const Rows& rows, const Target& target, cudaStream_t stream) {
+  if (rows.gradients.offset != nullptr || rows.gradients.convolution.bias != nullptr) {
+    for_each_index(target.is_gpu(), stream, 1 + rows.shape[1], ClearCancelled{rows.gradients, rows.dtype});
+  }
+}
+
 void differentiate_rows(const Rows& rows, const Target& target, cudaStream_t stream) {
-  for_each_index(target.is_gpu(), stream, 1 + rows.shape[1], ClearCancelled{rows.gradients, rows.dtype});
+  clear_cancelled(rows, target, stream);
   launch<true>(rows, parts_of(rows, target), target, stream);
 }
 

@@ -104,8 +104,8 @@ void run_slabs(const Plan& plan, const Operands& operands, const Norm& norm, cud
   const Problem& problem = plan.problem;
   const Slabs slabs = as_planned("deconv_norm_pool_gelu", plan_slabs(problem));
   Workspace workspace(operands.workspace);
-  Rows rows =
-      rows_of(problem, slabs, {buffers_of(operands), norm.offset, norm.gain, norm.shift}, plan.target, workspace);
+  Rows rows = rows_of(problem, slabs, {buffers_of(operands), norm.offset, norm.gain, norm.shift, norm.means},
+                      plan.target, workspace);
   void* scratch = workspace.take(0);
   for_each_slab(slabs, [&](const Slab& slab) {
     const convolution::Job job = job_of(problem, slab);

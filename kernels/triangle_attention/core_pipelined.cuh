@@ -54,6 +54,8 @@ class PipelinedForward {
     float4 biases[kScores / 4][Shape.threads()];
     uint64_t full_barrier[Shape.stages];
     uint64_t empty_barrier[Shape.stages];
+    /// Each warpgroup arrives here after its last own item, when its entry below is final.
+    uint64_t done_barrier;
     unsigned failed_items[Shape.tiles];
   };
 
@@ -67,6 +69,9 @@ class PipelinedForward {
     if (threadIdx.x < Shape.stages) {
       cuda::ptx::mbarrier_init(&storage_.full_barrier[threadIdx.x], kWarpSize);
       cuda::ptx::mbarrier_init(&storage_.empty_barrier[threadIdx.x], Shape.threads() / kWarpSize);
+    }
+    if (threadIdx.x == 0) {
+      cuda::ptx::mbarrier_init(&storage_.done_barrier, Shape.tiles);
     }
     if (threadIdx.x < Shape.tiles) {
       storage_.failed_items[threadIdx.x] = kNone;
@@ -98,7 +103,10 @@ class PipelinedForward {
       return index + gridDim.x;
     }
     if (repeated_ < 0) {
-      named_barrier_meet(1 + Shape.tiles, kThreads);
+      if (threadIdx.x % kWarpgroupSize == 0 && threadIdx.x < Shape.threads()) {
+        cuda::ptx::mbarrier_arrive(&storage_.done_barrier);
+      }
+      mbarrier_wait(&storage_.done_barrier, 0);
     }
 #pragma unroll 1
     while (++repeated_ < Shape.tiles) {

@@ -44,13 +44,19 @@ void run(const Arguments& arguments, const Options& options, const at::Tensor& o
   forward(make_plan(arguments, options, path), arguments, output, workspace);
 }
 
-void forward(const Plan& plan, const Arguments& arguments, const at::Tensor& output, const at::Tensor& workspace) {
+bool keeps_means(const std::array<int64_t, 3>& pool, const std::array<int64_t, 3>& stride, at::Device device) {
+  return device.is_cuda() && pool == stride && pool[2] == 2;
+}
+
+void forward(const Plan& plan, const Arguments& arguments, const at::Tensor& output, const at::Tensor& workspace,
+             const at::Tensor& means) {
   const at::Tensor& input = arguments.convolution.input;
   const c10::DeviceGuard guard(input.device());
   Pointers pointers(kName, input.device(), input.scalar_type());
   kernel::Buffers buffers = buffers_of(pointers, arguments, plan.problem);
   buffers.convolution.output = pointers.result<void>("the output", output, of_rank(plan.output_shape, input.dim()));
   buffers.convolution.workspace = pointers.workspace(workspace, plan.workspace_bytes);
+  buffers.means = means.defined() ? pointers.result<void>("the windows' means", means, output.sizes().vec()) : nullptr;
   kernel::forward(plan, buffers, queue_of(input.device()).stream);
 }
 
@@ -62,7 +68,7 @@ BackwardPlan make_backward_plan(const Arguments& arguments, const Options& optio
 }
 
 void backward(const BackwardPlan& plan, const Arguments& arguments, const at::Tensor& upstream,
-              const Arguments& gradients, const at::Tensor& workspace) {
+              const Arguments& gradients, const at::Tensor& workspace, const at::Tensor& means) {
   const at::Tensor& input = arguments.convolution.input;
   const c10::DeviceGuard guard(input.device());
   Pointers pointers(kName, input.device(), input.scalar_type());
@@ -76,6 +82,8 @@ void backward(const BackwardPlan& plan, const Arguments& arguments, const at::Te
   };
   own.convolution.output = pointers.required<void>("the output's gradient", upstream,
                                                    of_rank(kernel::output_shape(plan.problem), input.dim()));
+  buffers.means =
+      means.defined() ? pointers.result<void>("the windows' means", means, upstream.sizes().vec()) : nullptr;
   kernel::backward(plan, buffers, own, queue_of(input.device()).stream);
 }
 

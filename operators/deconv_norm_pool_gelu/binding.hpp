@@ -32,14 +32,19 @@ Plan make_plan(const Arguments& arguments, const Options& options, std::optional
 void run(const Arguments& arguments, const Options& options, const at::Tensor& output, const at::Tensor& workspace,
          std::optional<Path> path = std::nullopt);
 
-/// The same with a plan.
-void forward(const Plan& plan, const Arguments& arguments, const at::Tensor& output, const at::Tensor& workspace);
+/// Whether a backward pass may gain from the windows' means, so that the forward pass should keep them.
+bool keeps_means(const std::array<int64_t, 3>& pool, const std::array<int64_t, 3>& stride, at::Device device);
+
+/// As `run`, with a plan. It also fills `means`, which is like `output`, if that is defined.
+void forward(const Plan& plan, const Arguments& arguments, const at::Tensor& output, const at::Tensor& workspace,
+             const at::Tensor& means = {});
 
 BackwardPlan make_backward_plan(const Arguments& arguments, const Options& options,
                                 std::optional<conv_transpose3d::Path> path = std::nullopt);
 
-/// Fills those of the contiguous `gradients` that are defined. `upstream` is the output's.
+/// Fills those of the contiguous `gradients` that are defined. `upstream` is the output's, and `means` is undefined
+/// or as `forward` left it.
 void backward(const BackwardPlan& plan, const Arguments& arguments, const at::Tensor& upstream,
-              const Arguments& gradients, const at::Tensor& workspace);
+              const Arguments& gradients, const at::Tensor& workspace, const at::Tensor& means = {});
 
 }  // namespace assay::operators::deconv_norm_pool_gelu

@@ -82,6 +82,13 @@ std::vector<Case> cases() {
       {.name = "small_step", .params = doubling("shape=2,8,2,2,12 out_channels=3 pass=step")},
       {.name = "odd_step",
        .params = "shape=2,4,2,4,11 out_channels=6 kernel=2 groups=2 pool=2,2,5 bias=false pass=step"},
+      {.name = "fused_step",
+       .params = "shape=1,16,2,2,32 out_channels=48 kernel=1,2,2 stride=1,2,2 pool=1,2,2 pass=step"},
+      {.name = "fused_odd_step",
+       .params = "shape=1,16,2,2,14 out_channels=42 kernel=1,3,3 stride=1,2,2 pool=1,2,2 pass=step"},
+      {.name = "fused_wide_step",
+       .params = "shape=1,16,1,1,67 out_channels=46 kernel=2,1,2 stride=2,1,2 pool=2,1,2 pass=step"},
+      {.name = "dropped_step", .params = "shape=2,8,1,2,6 out_channels=3 kernel=3 stride=2 pass=step"},
       {.name = "wide_step", .params = doubling("shape=1,4,1,1,131 out_channels=3 format=channels_last pass=step")},
       {.name = "widest_step", .params = "shape=1,3,1,1,1030 out_channels=3 kernel=1,1,3 pool=1,1,2 pass=step"},
       {.name = "empty_step", .params = doubling("shape=0,2,2,2,4 out_channels=3 pass=step")},
@@ -104,6 +111,9 @@ struct Plans {
   Arguments arguments;
   Plan forward;
   std::optional<BackwardPlan> backward;
+  /// A step keeps the windows' means in the workspace, after the plans' own bytes.
+  int64_t plan_bytes = 0;
+  int64_t means_bytes = 0;
 
   Plans(const Call& call, std::optional<Path> path)
       : arguments(
@@ -114,6 +124,18 @@ struct Plans {
       backward = make_backward_plan(
           arguments, options, path == Path::kDirect ? std::optional(conv_transpose3d::Path::kDirect) : std::nullopt);
     }
+    plan_bytes = std::max(forward.workspace_bytes, backward ? backward->workspace_bytes : 0);
+    if (backward && keeps_means(options.pool, options.convolution.stride, call.device)) {
+      plan_bytes = kernels::round_up<int64_t>(plan_bytes, 256);
+      means_bytes = element_count(of_rank(forward.output_shape, 5)) * arguments.convolution.input.element_size();
+    }
+  }
+
+  [[nodiscard]] at::Tensor means_in(const Call& call) const {
+    const at::Tensor& output = call.outputs[0];
+    return means_bytes == 0
+               ? at::Tensor()
+               : call.workspace.narrow(0, plan_bytes, means_bytes).view(output.scalar_type()).view(output.sizes());
   }
 };
 
@@ -124,20 +146,20 @@ Candidate candidate(std::optional<Path> path) {
       .run =
           [path](Call& call) {
             const Plans plans(call, path);
-            forward(plans.forward, plans.arguments, call.outputs[0], call.workspace);
+            const at::Tensor means = plans.means_in(call);
+            forward(plans.forward, plans.arguments, call.outputs[0], call.workspace, means);
             if (plans.backward) {
               const Tensors& outputs = call.outputs;
               backward(
                   *plans.backward, plans.arguments, call.inputs.back(),
                   {.convolution = {.input = outputs[1], .weight = outputs[2]}, .gain = outputs[3], .shift = outputs[4]},
-                  call.workspace);
+                  call.workspace, means);
             }
           },
       .route =
           [path](const Call& call) {
-            const auto [arguments, forward, backward] = Plans(call, path);
-            return Route{std::string(name_of(forward.path)),
-                         std::max(forward.workspace_bytes, backward ? backward->workspace_bytes : 0)};
+            const Plans plans(call, path);
+            return Route{std::string(name_of(plans.forward.path)), plans.plan_bytes + plans.means_bytes};
           },
       .on_cpu = !path,
       .coverage = path ? Coverage::kSmallCases : Coverage::kAllCases,

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/avg_pool3d.h>
 #include <ATen/ops/conv_transpose3d.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
 
@@ -24,33 +25,48 @@ Options options_from(IntArrayRef pool, IntArrayRef stride, IntArrayRef padding, 
   };
 }
 
-Tensor block(const Tensor& input, const Tensor& weight, const OptionalTensor& bias, const Tensor& offset,
-             const Tensor& gain, const Tensor& shift, IntArrayRef pool, IntArrayRef stride, IntArrayRef padding,
-             IntArrayRef output_padding, int64_t groups, IntArrayRef dilation, double epsilon,
-             PrecisionName precision) {
+template <bool WithMeans>
+auto block(const Tensor& input, const Tensor& weight, const OptionalTensor& bias, const Tensor& offset,
+           const Tensor& gain, const Tensor& shift, IntArrayRef pool, IntArrayRef stride, IntArrayRef padding,
+           IntArrayRef output_padding, int64_t groups, IntArrayRef dilation, double epsilon, PrecisionName precision) {
   const Arguments arguments{{input, weight, bias.value_or(Tensor())}, offset, gain, shift};
   const Plan plan =
       make_plan(arguments, options_from(pool, stride, padding, output_padding, groups, dilation, epsilon, precision));
   Tensor output = at::empty(of_rank(plan.output_shape, input.dim()), input.options());
-  forward(plan, arguments, output, workspace_beside(input, plan.workspace_bytes));
-  return output;
+  const Tensor means = WithMeans ? at::empty_like(output) : Tensor();
+  forward(plan, arguments, output, workspace_beside(input, plan.workspace_bytes), means);
+  if constexpr (WithMeans) {
+    return std::tuple(output, means);
+  } else {
+    return output;
+  }
 }
 
 Tensors block_backward(const Tensor& upstream, const Wanted& wanted, const Tensor& input, const Tensor& weight,
                        const OptionalTensor& bias, const Tensor& offset, const Tensor& gain, const Tensor& shift,
                        IntArrayRef pool, IntArrayRef stride, IntArrayRef padding, IntArrayRef output_padding,
-                       int64_t groups, IntArrayRef dilation, double epsilon, PrecisionName precision) {
+                       int64_t groups, IntArrayRef dilation, double epsilon, PrecisionName precision,
+                       const OptionalTensor& means) {
   const Arguments arguments{{input, weight, bias.value_or(Tensor())}, offset, gain, shift};
   const BackwardPlan plan = make_backward_plan(
       arguments, options_from(pool, stride, padding, output_padding, groups, dilation, epsilon, precision));
   const Tensors g = empty_gradients({input, weight, arguments.convolution.bias, offset, gain, shift}, wanted);
   backward(plan, arguments, upstream, {{g[0], g[1], g[2]}, g[3], g[4], g[5]},
-           workspace_beside(input, plan.workspace_bytes));
+           workspace_beside(input, plan.workspace_bytes), means ? means->contiguous() : Tensor());
   return wanted_among(g, wanted);
 }
 
+/// It keeps the arguments, and then the windows' means or None.
+Tensors block_and_keep(const Stack& a, Stack& kept) {
+  const bool keeps =
+      keeps_means(triple("pool", a[6].toIntVector()), triple("stride", a[7].toIntVector()), a[0].toTensor().device());
+  const Tensors results = call_operator(keeps ? "_deconv_norm_pool_gelu_with_means" : "deconv_norm_pool_gelu", a);
+  kept = joined(a, {keeps ? c10::IValue(results[1]) : c10::IValue()});
+  return {results[0]};
+}
+
 constexpr Passes kPasses{
-    [](const Stack& arguments, Stack& kept) { return call_operator("deconv_norm_pool_gelu", kept = arguments); },
+    block_and_keep,
     [](const Tensors& upstream, const Stack& kept, const Wanted& wanted) {
       return call_operator("deconv_norm_pool_gelu_backward", joined({upstream[0], wanted}, kept));
     },
@@ -69,10 +85,11 @@ TORCH_LIBRARY_FRAGMENT(assay, library) {  // NOLINT: LibTorch's registration mac
   const std::string arguments =
       "Tensor input, Tensor weight, Tensor? bias, Tensor offset, Tensor gain, Tensor shift, int[3] pool, "
       "int[3] stride=1, int[3] padding=0, int[3] output_padding=0, int groups=1, int[3] dilation=1, float eps=1e-05, "
-      "str? precision=None)";
-  define_op<&block>(library, "deconv_norm_pool_gelu", "(" + arguments + " -> Tensor");
+      "str? precision=None";
+  define_op<&block<false>>(library, "deconv_norm_pool_gelu", "(" + arguments + ") -> Tensor");
+  define_op<&block<true>>(library, "_deconv_norm_pool_gelu_with_means", "(" + arguments + ") -> (Tensor, Tensor)");
   define_op<&block_backward>(library, "deconv_norm_pool_gelu_backward",
-                             "(Tensor gradient, bool[] wanted, " + arguments + " -> Tensor[]");
+                             "(Tensor gradient, bool[] wanted, " + arguments + ", Tensor? means=None) -> Tensor[]");
   define_backward(library, "deconv_norm_pool_gelu", kPasses);
   define_autocast(library, "deconv_norm_pool_gelu");
 }

@@ -90,6 +90,10 @@ def _deconv_norm_pool_gelu(
     return x.new_empty((*shape[:-3], *(size // window for size, window in zip(shape[-3:], _axes(pool), strict=True))))
 
 
+def _deconv_norm_pool_gelu_with_means(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _deconv_norm_pool_gelu(*arguments), _deconv_norm_pool_gelu(*arguments)
+
+
 def _deconv_norm_pool_gelu_backward(gradient: Tensor, wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
     return _gradients(wanted, arguments[:6])
 
@@ -103,6 +107,7 @@ def register() -> None:
         "conv_transpose3d": _conv_transpose3d,
         "conv_transpose3d_backward": _conv_transpose3d_backward,
         "deconv_norm_pool_gelu": _deconv_norm_pool_gelu,
+        "_deconv_norm_pool_gelu_with_means": _deconv_norm_pool_gelu_with_means,
         "deconv_norm_pool_gelu_backward": _deconv_norm_pool_gelu_backward,
     }
     for name, function in shapes.items():

@@ -98,3 +98,19 @@ def test_an_lstm_on_a_large_batch(dtype, batch, hidden):
     x = torch.randn(6, batch, 12, device="cuda", dtype=dtype)
     share = 0.02 if dtype == torch.bfloat16 else 0.003
     assert_near(step(module, x), step(copy.deepcopy(module).double(), x.double()), share)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("width", "padding"), [(32, 1), (14, 0), (66, 0), (75, 1)])
+def test_the_fused_block_differentiates_many_tiles_from_the_kept_means(dtype, width, padding):
+    torch.manual_seed(0)
+    columns = 2 * width + 1 - padding
+    module = assay.nn.DeconvNormPoolGelu(24, 120, 3, 2, padding, padding, 1.0, columns, 2, precision="tf32")
+    torch.nn.init.normal_(module.norm.weight)
+    module.to("cuda", dtype)
+    module.conv_transpose.bias = None
+    module.sum_weight = torch.nn.Buffer(module._parameters.pop("sum_weight").detach())
+    x = torch.randn(3, 24, 7, 18, width, device="cuda", dtype=dtype)
+    found = step(module, x)
+    assert_near(found, step(copy.deepcopy(module).double(), x.double()), 0.02 if dtype == torch.bfloat16 else 0.003)
+    assert all(map(torch.equal, found, step(module, x)))

@@ -153,6 +153,31 @@ def test_every_operator_of_a_step_passes_opcheck(name, device):
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
+def test_the_kept_means_are_what_the_gelu_takes(device):
+    shapes = (2, 4, 3, 3, 6), (4, 3, 2, 2, 2), (3,), (), (12,), (12,)
+    x, weight, bias, offset, gain, shift = tensors = [torch.randn(shape, device=device) for shape in shapes]
+    operator = torch.ops.assay._deconv_norm_pool_gelu_with_means
+    arguments = *tensors, [2] * 3, [2] * 3, [0] * 3, [0] * 3, 1, [1] * 3, 1e-5, "fp32"
+    convolved = nn.functional.conv_transpose3d(x.double(), weight.double(), bias.double(), 2) + offset
+    means = nn.functional.avg_pool3d(nn.functional.layer_norm(convolved, [12], gain.double(), shift.double()), 2)
+    torch.testing.assert_close(operator(*arguments), (nn.functional.gelu(means).float(), means.float()))
+    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def test_a_nan_that_only_the_dropped_planes_see_reaches_the_gradients(device):
+    sizes = 2, 3, 1, 1, 0, 0, 1.0, 6, 2
+    ours, theirs = assay.nn.DeconvNormPoolGelu(*sizes).to(device), Deconv(*sizes).to(device)
+    x = torch.randn(1, 2, 3, 3, 6, device=device)
+    x[0, 0, 2, 0, 1] = torch.nan
+    found, expected = (
+        torch.autograd.grad(module(x.requires_grad_()).sum(), [x, module.norm.weight, module.norm.bias])
+        for module in (ours, theirs)
+    )
+    assert expected[0].isnan().any()
+    for one, other in zip(found, expected, strict=True):
+        assert torch.equal(one.isnan(), other.isnan())
+
+
 @pytest.mark.parametrize("name", ["pool", "conv", "deconv", "lstm"])
 def test_checkpointing_changes_nothing(name, device):
     pair = Pair(name, device)

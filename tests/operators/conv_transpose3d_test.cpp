@@ -51,15 +51,18 @@ TEST_P(ConvolutionPlanes, EveryKernelEqualsTheDirectPath) {
   };
   for (const int64_t channels : {7, 20, 29, 45}) {
     const conv::Arguments arguments{whole({3, 22, 67, 9, 15}), whole({22, channels, 3, 2, 3}), whole({2 * channels})};
-    const conv::Options options{
-        .padding = {channels % 3, 1, 0}, .dilation = {1, 2, 1}, .groups = 2, .accuracy = Accuracy::kTf32};
-    const auto result = [&](conv::Path path) {
+    const auto result = [&](conv::Path path, Accuracy accuracy) {
+      const conv::Options options{
+          .padding = {channels % 3, 1, 0}, .dilation = {1, 2, 1}, .groups = 2, .accuracy = accuracy};
       const auto plan = make_plan(arguments, options, path);
       const at::Tensor y = at::full(plan.output_shape, 0.5, at::device(device()));
       run(arguments, options, y, at::empty({plan.workspace_bytes}, y.options().dtype(at::kByte)), path);
       return y;
     };
-    EXPECT_TRUE(result(conv::Path::kPlanes).equal(result(conv::Path::kDirect))) << channels << " channels";
+    for (const Accuracy accuracy : {Accuracy::kTf32, Accuracy::kFp32}) {
+      EXPECT_TRUE(result(conv::Path::kPlanes, accuracy).equal(result(conv::Path::kDirect, accuracy)))
+          << channels << " channels";
+    }
   }
 }
 
@@ -107,16 +110,18 @@ TEST(ConvolutionPlans, TheKindOfLayerAndTheCardPickThePath) {
     const auto [spec, item, named] = select_cases({concat("conv_transpose3d/", name)}).at(0);
     const Params params = spec->complete(item.params);
     const std::vector<Input> inputs = spec->make_problem(params).inputs;
-    const auto problem = conv::problem_of(inputs[0].shape, inputs[1].shape, conv::options_of(params, precision));
+    auto problem = conv::problem_of(inputs[0].shape, inputs[1].shape, conv::options_of(params, precision));
+    problem.dtype = precision == Precision::kBf16 ? kernels::DType::kBFloat16 : kernels::DType::kFloat32;
     return kernels::conv_transpose3d::make_plan(problem, target).path;
   };
   kernels::Target ampere = kernels::Target::h100();
   ampere.architecture = 80;
   for (const char* name : {"headline", "narrowing", "k357"}) {
     EXPECT_EQ(path_of(name, Precision::kTf32), conv::Path::kPlanes) << name;
-    EXPECT_EQ(path_of(name, Precision::kFp32), conv::Path::kWgmma) << name;
+    EXPECT_EQ(path_of(name, Precision::kFp32), conv::Path::kPlanes) << name;
     EXPECT_EQ(path_of(name, Precision::kTf32, ampere), conv::Path::kMma) << name;
   }
+  EXPECT_EQ(path_of("unet", Precision::kBf16), conv::Path::kHalo);
   EXPECT_EQ(path_of("grouped", Precision::kTf32), conv::Path::kHalo);
   for (const char* name : {"unet", "sweep_nnunet_4"}) {
     EXPECT_EQ(path_of(name, Precision::kTf32), conv::Path::kTma) << name;
