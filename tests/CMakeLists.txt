@@ -79,8 +79,9 @@ foreach(tool memcheck racecheck initcheck synccheck)
   set(clean sanitize ${sanitize} clean ${tool} "${PROJECT_BINARY_DIR}/bin/assay")
   assay_add_entry(triangle_attention.persistent.${tool} ${clean} triangle_attention shape=1,132,128 heads=4 part=core
     queries=190 keys=90 dtype=bfloat16 --candidate assay --family huge)
+  # In 16 bits, racecheck reports races within the kernels that cuBLAS picks for this shape.
   assay_add_entry(lstm.large_batch.${tool} ${clean} lstm shape=700,3,12 hidden=280 bidirectional=true pass=step
-    --candidate assay)
+    --candidate assay "--precision=fp32,tf32$<$<NOT:$<STREQUAL:${tool},racecheck>>:,fp16,bf16>")
   assay_add_entry(conv_transpose3d.tma.${tool} ${clean} conv_transpose3d shape=2,192,4,8,16 out_channels=136 kernel=4
     stride=2 padding=1 pass=step dtype=bfloat16 --candidate assay)
 endforeach()

@@ -19,8 +19,6 @@ sanitizer=$(command -v compute-sanitizer || command -v "${CUDA_HOME:-/usr/local/
 options=()
 if [[ $tool == synccheck ]]; then
   options=(--num-cuda-barriers 4096)
-elif [[ $tool == racecheck ]]; then
-  options=(--kernel-name-exclude kns=nvjet) # It reports races within these kernels of cuBLAS.
 elif [[ $tool == initcheck ]]; then
   export ASSAY_CLEAR_PRODUCTS=1 # See operators/common/products.cpp.
 fi

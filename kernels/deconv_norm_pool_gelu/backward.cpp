@@ -24,17 +24,14 @@ struct Steps {
   int64_t workspace_bytes;
 };
 
-/// The fused kernel has tiles of 64 channels and padded rows, which must be mostly full.
 std::optional<convolution::GemmLayout> fused_layout_if_faster(const Problem& problem, const Target& target) {
-  constexpr double kLeastFill = 0.59;
   const convolution::Problem& whole = problem.convolution;
-  const auto layout = is_3xtf32(whole) || !fused::reads_well(whole) ? std::nullopt : fused::layout_of(problem, target);
-  if (!layout || whole.batch == 0) {
-    return std::nullopt;
-  }
-  const double fill = static_cast<double>(layout->group_out) * layout->width.cells /
-                      round_up(layout->group_out, convolution::kTileChannels) / layout->row_pitch.value();
-  return fill >= kLeastFill ? layout : std::nullopt;
+  const bool gains = gains_from_means(problem.pool, {whole.depth.stride, whole.height.stride, whole.width.stride},
+                                      whole.out_channels / whole.groups, unchecked_output_size(whole.width));
+  const auto layout = gains && whole.batch > 0 && !is_3xtf32(whole) && fused::reads_well(whole)
+                          ? fused::layout_of(problem, target)
+                          : std::nullopt;
+  return layout && layout->row_pitch.value() == fused::kBackwardPitch ? layout : std::nullopt;
 }
 
 Steps steps_of(const Problem& problem, const Target& target, std::optional<convolution::Path> path, bool has_means,
@@ -67,6 +64,17 @@ Steps steps_of(const Problem& problem, const Target& target, std::optional<convo
 }
 
 }  // namespace
+
+// The fused kernel's tiles must be mostly real channels and cells.
+bool gains_from_means(const std::array<int64_t, 3>& pool, const std::array<int64_t, 3>& stride, int64_t channels,
+                      int64_t width) {
+  constexpr double kLeastFill = 0.59;
+  const auto cells = ceil_div<int64_t>(width, fused::kWidthPhases);
+  const double filled = static_cast<double>(channels) * static_cast<double>(cells);
+  const auto rows = static_cast<double>(round_up<int64_t>(channels, convolution::kTileChannels));
+  return pool == stride && pool[2] == fused::kWidthPhases && cells <= fused::kBackwardPitch &&
+         filled >= kLeastFill * rows * fused::kBackwardPitch;
+}
 
 BackwardPlan make_backward_plan(const Problem& problem, const Target& target, std::optional<convolution::Path> path) {
   return {problem, target, path,

@@ -45,7 +45,7 @@ struct Buffers {
   const void* gain = nullptr;
   const void* shift = nullptr;
   /// Optional, and shaped as the output: the windows' means, to which the GELU is applied. `forward` stores them.
-  /// With them, `backward` is faster on Hopper where the fused path serves the problem.
+  /// With them, `backward` may be faster: see `gains_from_means`.
   void* means = nullptr;
 };
 
@@ -75,6 +75,11 @@ void run(const Plan& plan, const conv_transpose3d::Operands& operands, const Nor
 
 /// The same for every type.
 void forward(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
+
+/// Whether a layer's backward pass can gain from Buffers::means. `channels` are a group's outputs, and `width` is the
+/// norm's. It then does on Hopper, except in 3xTF32.
+bool gains_from_means(const std::array<int64_t, 3>& pool, const std::array<int64_t, 3>& stride, int64_t channels,
+                      int64_t width);
 
 BackwardPlan make_backward_plan(const Problem& problem, const Target& target,
                                 std::optional<conv_transpose3d::Path> path = std::nullopt);

@@ -251,29 +251,22 @@ class Differentiate : NormTile<Pitch> {
 
 #endif
 
-template <int Pitch, DType Type>
+template <DType Type>
 __global__ void __launch_bounds__(kGemmThreads, 1)
     fused_backward_kernel(const __grid_constant__ GemmLayout layout, const __grid_constant__ Operands operands,
                           const __grid_constant__ BackwardParams params) {
 #ifdef ASSAY_HOPPER
-  constexpr int kBlockSums = kConsumerWarps * 2 * kWidthPhases * Pitch;
+  constexpr int kBlockSums = kConsumerWarps * 2 * kWidthPhases * kBackwardPitch;
   for (auto i = static_cast<int>(threadIdx.x); i < kBlockSums; i += kGemmThreads) {
     params.parts[blockIdx.x * kBlockSums + i] = 0;
   }
   load_columns<Type>(layout, params.norm);
-  run_gemm<kPositions, kWidthPhases, 1, Type>(
-      layout, operands, [&](const Tile& tile) { return Differentiate<Pitch, Type>(layout, operands, params, tile); });
+  run_gemm<kPositions, kWidthPhases, 1, Type>(layout, operands, [&](const Tile& tile) {
+    return Differentiate<kBackwardPitch, Type>(layout, operands, params, tile);
+  });
 #else
   __trap();  // A Hopper was given code for another card: build with the architecture 90a.
 #endif
-}
-
-template <DType Type>
-auto* kernel_for(int pitch) {
-  if (pitch == 16) {
-    return fused_backward_kernel<16, Type>;
-  }
-  return pitch == 40 ? fused_backward_kernel<40, Type> : fused_backward_kernel<80, Type>;
 }
 
 }  // namespace
@@ -289,10 +282,10 @@ void differentiate_fused(const Rows& rows, const GemmLayout& layout, void* scrat
   conv_transpose3d::Buffers buffers = rows.buffers.convolution;
   buffers.output = rows.convolved;
   buffers.workspace = scratch;
-  const std::array kernels{kernel_for<kFloat32>, kernel_for<kFloat16>, kernel_for<kBFloat16>};
+  const std::array kernels{fused_backward_kernel<kFloat32>, fused_backward_kernel<kFloat16>,
+                           fused_backward_kernel<kBFloat16>};
   clear_cancelled(rows, target, stream);
-  launch_gemm(kernels[static_cast<size_t>(layout.dtype)](layout.row_pitch.value()), layout, target,
-              operands_of(buffers), stream,
+  launch_gemm(kernels[static_cast<size_t>(layout.dtype)], layout, target, operands_of(buffers), stream,
               BackwardParams{{norm_of(rows.buffers), rows.epsilon}, rows.gradients, rows.parts});
 }
 

@@ -11,6 +11,8 @@ namespace assay::kernels::deconv_norm_pool_gelu::fused {
 /// Of a consumer warpgroup.
 inline constexpr int kPositions = 80;
 inline constexpr int kWidthPhases = 2;
+/// The backward kernel's only pitch. With the others it runs out of registers, and is slower than a stored convolution.
+inline constexpr int kBackwardPitch = 40;
 
 /// Nothing if they cannot run the problem. The pitch of its rows is 16, 40 or 80.
 inline std::optional<conv_transpose3d::GemmLayout> layout_of(const Problem& problem, const Target& target) {

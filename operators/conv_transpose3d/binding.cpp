@@ -17,7 +17,7 @@ kernel::Problem problem_of(at::IntArrayRef input_shape, at::IntArrayRef weight_s
   require_volumes(kName, input_shape);
   const auto shape = with_batch(input_shape, 1);
   require(weight_shape.size() == 5 && weight_shape[0] == shape[1], kName, ": an input of shape ",
-          format_shape(input_shape), " needs a weight of shape (", shape[1],
+          format_shape(input_shape), " has ", shape[1], " channels, so it needs a weight of shape (", shape[1],
           ", out_channels / groups, D, H, W), but it is ", format_shape(weight_shape));
   require(options.groups > 0 && options.groups <= std::max<int64_t>(shape[1], 1), kName,
           ": groups must be positive and divide in_channels, but is ", options.groups);

@@ -15,7 +15,8 @@ constexpr const char* kName = "deconv_norm_pool_gelu";
 kernel::Buffers buffers_of(Pointers& pointers, const Arguments& arguments, const kernel::Problem& problem) {
   const int64_t width = kernels::conv_transpose3d::output_shape(problem.convolution)[4];
   require(!arguments.gain.defined() || arguments.gain.dim() != 1 || arguments.gain.size(0) == width, kName,
-          ": the convolution gives this input rows of ", width, " values, so the norm's gain must be ",
+          ": the convolution gives this input rows of ", width,
+          " values, which must be the norm's width. Its gain must be ",
           dtype_name(arguments.convolution.input.scalar_type()), " of shape (", width, ",), but has ",
           arguments.gain.defined() ? arguments.gain.numel() : 0, " values");
   return {
@@ -44,8 +45,13 @@ void run(const Arguments& arguments, const Options& options, const at::Tensor& o
   forward(make_plan(arguments, options, path), arguments, output, workspace);
 }
 
-bool keeps_means(const std::array<int64_t, 3>& pool, const std::array<int64_t, 3>& stride, at::Device device) {
-  return device.is_cuda() && pool == stride && pool[2] == 2;
+bool keeps_means(const Arguments& arguments, const Options& options) {
+  const auto& [input, weight, bias] = arguments.convolution;
+  const auto size_of = [](const at::Tensor& tensor, int axis) {
+    return tensor.dim() > axis ? tensor.sym_size(axis).guard_int(__FILE__, __LINE__) : 0;
+  };
+  return input.is_cuda() && kernel::gains_from_means(options.pool, options.convolution.stride, size_of(weight, 1),
+                                                     size_of(arguments.gain, 0));
 }
 
 void forward(const Plan& plan, const Arguments& arguments, const at::Tensor& output, const at::Tensor& workspace,

@@ -32,8 +32,9 @@ Plan make_plan(const Arguments& arguments, const Options& options, std::optional
 void run(const Arguments& arguments, const Options& options, const at::Tensor& output, const at::Tensor& workspace,
          std::optional<Path> path = std::nullopt);
 
-/// Whether a backward pass may gain from the windows' means, so that the forward pass should keep them.
-bool keeps_means(const std::array<int64_t, 3>& pool, const std::array<int64_t, 3>& stride, at::Device device);
+/// Whether a backward pass may gain from the windows' means, so that the forward pass should keep them. It asks for no
+/// size of the input, which may be symbolic.
+bool keeps_means(const Arguments& arguments, const Options& options);
 
 /// As `run`, with a plan. It also fills `means`, which is like `output`, if that is defined.
 void forward(const Plan& plan, const Arguments& arguments, const at::Tensor& output, const at::Tensor& workspace,

@@ -85,9 +85,9 @@ std::vector<Case> cases() {
       {.name = "fused_step",
        .params = "shape=1,16,2,2,32 out_channels=48 kernel=1,2,2 stride=1,2,2 pool=1,2,2 pass=step"},
       {.name = "fused_odd_step",
-       .params = "shape=1,16,2,2,14 out_channels=42 kernel=1,3,3 stride=1,2,2 pool=1,2,2 pass=step"},
-      {.name = "fused_wide_step",
-       .params = "shape=1,16,1,1,67 out_channels=46 kernel=2,1,2 stride=2,1,2 pool=2,1,2 pass=step"},
+       .params = "shape=1,16,1,2,37 out_channels=40 kernel=1,3,3 stride=1,2,2 pool=1,2,2 pass=step"},
+      {.name = "fused_even_step",
+       .params = "shape=1,16,1,1,34 out_channels=46 kernel=2,1,2 stride=2,1,2 pool=2,1,2 pass=step"},
       {.name = "dropped_step", .params = "shape=2,8,1,2,6 out_channels=3 kernel=3 stride=2 pass=step"},
       {.name = "wide_step", .params = doubling("shape=1,4,1,1,131 out_channels=3 format=channels_last pass=step")},
       {.name = "widest_step", .params = "shape=1,3,1,1,1030 out_channels=3 kernel=1,1,3 pool=1,1,2 pass=step"},
@@ -125,7 +125,7 @@ struct Plans {
           arguments, options, path == Path::kDirect ? std::optional(conv_transpose3d::Path::kDirect) : std::nullopt);
     }
     plan_bytes = std::max(forward.workspace_bytes, backward ? backward->workspace_bytes : 0);
-    if (backward && keeps_means(options.pool, options.convolution.stride, call.device)) {
+    if (backward && keeps_means(arguments, options)) {
       plan_bytes = kernels::round_up<int64_t>(plan_bytes, 256);
       means_bytes = element_count(of_rank(forward.output_shape, 5)) * arguments.convolution.input.element_size();
     }

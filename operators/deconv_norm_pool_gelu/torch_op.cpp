@@ -58,8 +58,9 @@ Tensors block_backward(const Tensor& upstream, const Wanted& wanted, const Tenso
 
 /// It keeps the arguments, and then the windows' means or None.
 Tensors block_and_keep(const Stack& a, Stack& kept) {
-  const bool keeps =
-      keeps_means(triple("pool", a[6].toIntVector()), triple("stride", a[7].toIntVector()), a[0].toTensor().device());
+  const bool keeps = keeps_means(
+      {.convolution = {a[0].toTensor(), a[1].toTensor()}, .gain = a[4].toTensor()},
+      {.convolution = {.stride = triple("stride", a[7].toIntVector())}, .pool = triple("pool", a[6].toIntVector())});
   const Tensors results = call_operator(keeps ? "_deconv_norm_pool_gelu_with_means" : "deconv_norm_pool_gelu", a);
   kept = joined(a, {keeps ? c10::IValue(results[1]) : c10::IValue()});
   return {results[0]};
@@ -76,8 +77,9 @@ constexpr Passes kPasses{
       const Tensor convolved = at::conv_transpose3d(t[0], t[1], t[2], a[7].toIntVector(), a[8].toIntVector(),
                                                     a[9].toIntVector(), a[10].toInt(), a[11].toIntVector());
       const Tensor normalized = at::layer_norm(convolved.add(t[3]), t[4].sizes(), t[4], t[5], a[12].toDouble());
-      return differentiate({at::gelu(at::avg_pool3d(normalized, a[6].toIntVector()))}, upstream,
-                           wanted_among(t, wanted));
+      // On the CPU, PyTorch has no pooling in 16 bits.
+      const Tensor means = at::avg_pool3d(normalized.to(at::kFloat), a[6].toIntVector()).type_as(normalized);
+      return differentiate({at::gelu(means)}, upstream, wanted_among(t, wanted));
     },
 };
 

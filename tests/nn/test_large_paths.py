@@ -101,7 +101,7 @@ def test_an_lstm_on_a_large_batch(dtype, batch, hidden):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(("width", "padding"), [(32, 1), (14, 0), (66, 0), (75, 1)])
+@pytest.mark.parametrize(("width", "padding"), [(32, 1), (27, 0), (35, 1), (38, 1)])
 def test_the_fused_block_differentiates_many_tiles_from_the_kept_means(dtype, width, padding):
     torch.manual_seed(0)
     columns = 2 * width + 1 - padding
@@ -114,3 +114,13 @@ def test_the_fused_block_differentiates_many_tiles_from_the_kept_means(dtype, wi
     found = step(module, x)
     assert_near(found, step(copy.deepcopy(module).double(), x.double()), 0.02 if dtype == torch.bfloat16 else 0.003)
     assert all(map(torch.equal, found, step(module, x)))
+
+
+def test_a_compiled_fused_block_keeps_the_means_and_nothing_larger():
+    module = assay.nn.DeconvNormPoolGelu(8, 64, 3, 2, 1, 1, 1.0, 64, 2).cuda()
+    x, sizes = torch.randn(2, 8, 3, 5, 32, device="cuda"), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):
+        y = module(x)
+    assert sum(sizes) == sum(tensor.numel() for tensor in (x, y, *module.parameters()))
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert all(map(torch.equal, step(compiled, x), step(module, x)))

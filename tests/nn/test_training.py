@@ -318,6 +318,27 @@ def test_convert_keeps_parameters_and_hooks_and_leaves_subclasses():
     assert len(calls) == 2
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_fused_operator_has_a_differentiable_gradient_in_16_bits(dtype, device):
+    module = assay.nn.DeconvNormPoolGelu(2, 3, 3, 2, 1, 0, 0.5, 7, 2).to(device, dtype)
+    x = torch.randn(2, 2, 3, 3, 4, device=device, dtype=dtype, requires_grad=True)
+    (expected,) = torch.autograd.grad(module(x).sum(), x)
+    for found in (
+        torch.autograd.grad(module(x).sum(), x, create_graph=True)[0],
+        torch.func.grad(lambda x: module(x).sum())(x),
+    ):
+        assert (found - expected).abs().max() < 0.1 * expected.abs().max()
+
+
+@pytest.mark.parametrize("options", [{"bias": False}, {"elementwise_affine": False}])
+def test_the_fused_operator_takes_a_norm_without_parameters(options, device):
+    module = assay.nn.DeconvNormPoolGelu(2, 3, 3, 2, 1, 0, 0.5, 7, 2).to(device)
+    x = torch.randn(2, 2, 3, 3, 4, device=device)
+    expected = module(x)
+    module.norm = nn.LayerNorm(7, device=device, **options)
+    torch.testing.assert_close(module(x), expected, atol=1e-2, rtol=0)
+
+
 def test_the_fused_operator_saves_only_its_arguments(device):
     pair, sizes = Pair("deconv", device), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):

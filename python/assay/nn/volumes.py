@@ -92,8 +92,12 @@ class DeconvNormPoolGelu(torch.nn.Module):
 
     def forward(self, input: Tensor) -> Any:
         conv, norm = self.conv_transpose, self.norm
-        if falls_back(self, input, is_stock(conv, torch.nn.ConvTranspose3d) and is_stock(norm, torch.nn.LayerNorm)):
-            return functional.gelu(functional.avg_pool3d(norm(conv(input) + self.sum_weight), self.pool))
+        is_plain = is_stock(conv, torch.nn.ConvTranspose3d) and is_stock(norm, torch.nn.LayerNorm)
+        if falls_back(self, input, is_plain and norm.bias is not None):
+            normalized = norm(conv(input) + self.sum_weight)
+            # On the CPU, PyTorch has no pooling in 16 bits.
+            wide = normalized.to(torch.promote_types(normalized.dtype, torch.float32))
+            return functional.gelu(functional.avg_pool3d(wide, self.pool).type_as(normalized))
         tensors = (input, conv.weight, conv.bias, self.sum_weight, norm.weight, norm.bias)
         geometry = (conv.stride, conv.padding, conv.output_padding, conv.groups, conv.dilation)
         return _ops.deconv_norm_pool_gelu.default(*tensors, self.pool, *geometry, norm.eps, self.precision)
