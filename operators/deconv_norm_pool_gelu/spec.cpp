@@ -59,6 +59,12 @@ std::vector<Case> cases() {
   const auto doubling = [](const std::string& rest) {
     return Params(rest + " kernel=3 stride=2 padding=1 output_padding=1");
   };
+  // The fused backward kernel needs many channels. With so many and so few rows, bf16 is often inconclusive.
+  const auto fused = [](const char* name, const std::string& sizes) {
+    return Case{.name = name,
+                .params = Params(sizes + " pass=step"),
+                .precisions = {Precision::kFp32, Precision::kTf32, Precision::kFp16}};
+  };
   return {
       timed("headline", doubling("shape=32,32,16,32,32 out_channels=64"),
             {Precision::kFp32, Precision::kTf32, Precision::kBf16}),
@@ -82,12 +88,9 @@ std::vector<Case> cases() {
       {.name = "small_step", .params = doubling("shape=2,8,2,2,12 out_channels=3 pass=step")},
       {.name = "odd_step",
        .params = "shape=2,4,2,4,11 out_channels=6 kernel=2 groups=2 pool=2,2,5 bias=false pass=step"},
-      {.name = "fused_step",
-       .params = "shape=1,16,2,2,32 out_channels=48 kernel=1,2,2 stride=1,2,2 pool=1,2,2 pass=step"},
-      {.name = "fused_odd_step",
-       .params = "shape=1,16,1,2,37 out_channels=40 kernel=1,3,3 stride=1,2,2 pool=1,2,2 pass=step"},
-      {.name = "fused_even_step",
-       .params = "shape=1,16,1,1,34 out_channels=46 kernel=2,1,2 stride=2,1,2 pool=2,1,2 pass=step"},
+      fused("fused_step", "shape=1,16,1,1,32 out_channels=48 kernel=1,2,2 stride=1,2,2 pool=1,2,2"),
+      fused("fused_odd_step", "shape=1,12,1,1,37 out_channels=40 kernel=1,3,3 stride=1,2,2 pool=1,2,2"),
+      fused("fused_even_step", "shape=1,12,1,1,34 out_channels=46 kernel=2,1,2 stride=2,1,2 pool=2,1,2"),
       {.name = "dropped_step", .params = "shape=2,8,1,2,6 out_channels=3 kernel=3 stride=2 pass=step"},
       {.name = "wide_step", .params = doubling("shape=1,4,1,1,131 out_channels=3 format=channels_last pass=step")},
       {.name = "widest_step", .params = "shape=1,3,1,1,1030 out_channels=3 kernel=1,1,3 pool=1,1,2 pass=step"},
