@@ -67,7 +67,7 @@ Tensors block_and_keep(const Stack& a, Stack& kept) {
 }
 
 constexpr Passes kPasses{
-    block_and_keep,
+    WithTorchErrors<&block_and_keep>::call,
     [](const Tensors& upstream, const Stack& kept, const Wanted& wanted) {
       return call_operator("deconv_norm_pool_gelu_backward", joined({upstream[0], wanted}, kept));
     },

@@ -339,7 +339,14 @@ def test_the_fused_operator_takes_a_norm_without_parameters(options, device):
     torch.testing.assert_close(module(x), expected, atol=1e-2, rtol=0)
 
 
-def test_the_fused_operator_saves_only_its_arguments(device):
+@pytest.mark.parametrize("records", [False, True])
+def test_a_bad_pool_is_a_runtime_error_with_and_without_gradients(records):
+    module = assay.nn.DeconvNormPoolGelu(2, 3, 3, 2, 1, 0, 0.5, 7, (2, 2))
+    with torch.set_grad_enabled(records), pytest.raises(RuntimeError, match="pool must be one number or three"):
+        module(torch.randn(2, 2, 3, 3, 4))
+
+
+def test_a_small_fused_operator_saves_only_its_arguments(device):
     pair, sizes = Pair("deconv", device), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):
         pair.ours(*pair.inputs)
