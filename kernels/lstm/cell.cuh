@@ -2,6 +2,7 @@
 // Each loads its operands when it is made, so that they arrive while that product is computed.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "assay/kernels/common/dtype.cuh"
@@ -92,20 +93,6 @@ class CellPlace {
     static_cast<T*>(data)[index] = static_cast<T>(value);
   }
 
-  template <typename Element>
-  ASSAY_HOST_DEVICE void load_gates(const Element* first) {
-    for (int gate = 0; gate < kGates; ++gate) {
-      gates_[gate] = first[gate * hidden_];
-    }
-  }
-
-  template <typename Element>
-  ASSAY_HOST_DEVICE void store_gates(Element* first) const {
-    for (int gate = 0; gate < kGates; ++gate) {
-      first[gate * hidden_] = static_cast<Element>(gates_[gate]);
-    }
-  }
-
   int hidden_;
   int unit_;
   bool is_active_;
@@ -113,7 +100,6 @@ class CellPlace {
   bool is_last_;
   int64_t state_;
   int64_t by_row_;
-  Four gates_{};
 };
 
 /// The sums of both biases.
@@ -127,7 +113,9 @@ ASSAY_HOST_DEVICE inline Four biases_of(const Work& work, int direction, int uni
   return sums;
 }
 
-template <typename T>
+/// It stands for `Width` adjacent units, which it loads and stores as vectors. The first and the last step's states
+/// need no alignment.
+template <typename T, int Width = 1>
 class ForwardCell : CellPlace<T> {
  public:
   ASSAY_HOST_DEVICE ForwardCell(const Work& work, int direction, int turn, int sample, int unit)
@@ -136,29 +124,33 @@ class ForwardCell : CellPlace<T> {
     if (!this->is_active_) {
       return;
     }
-    this->load_gates(this->template gates_at<float>(operands.gates, this->by_row_));
+    for (int gate = 0; gate < kGates; ++gate) {
+      gates_[gate] = vector_at<float>(gate_in(operands, gate), 0);
+    }
     if (!this->is_first_) {
-      c_ = work.carried[this->state_];
-      last_h_ = this->load_or_zero(operands.cells == nullptr ? nullptr : work.last_h, this->state_);
+      c_ = vector_at<float>(work.carried, this->state_);
+      last_h_ = operands.cells == nullptr ? Vector<T>{} : vector_at<T>(work.last_h, this->state_);
     } else if (operands.h0 != nullptr) {
-      c_ = static_cast<float>(this->load_or_zero(operands.c0, this->state_));
-      last_h_ = this->load_or_zero(operands.h0, this->state_);
-      for (int gate = 0; gate < kGates; ++gate) {
-        this->gates_[gate] +=
-            this->template gates_at<const float>(operands.first_gates, this->state_)[gate * this->hidden_];
+      for (int i = 0; i < Width; ++i) {
+        c_.of[i] = static_cast<float>(this->load_or_zero(operands.c0, this->state_ + i));
+        last_h_.of[i] = this->load_or_zero(operands.h0, this->state_ + i);
+        for (int gate = 0; gate < kGates; ++gate) {
+          gates_[gate].of[i] +=
+              this->template gates_at<const float>(operands.first_gates, this->state_)[gate * this->hidden_ + i];
+        }
       }
     }
   }
 
-  /// Returns h, or 0 if the sample has no such step. So a sample's first step finds no recurrent share.
-  ASSAY_HOST_DEVICE float advance(const Four& recurrent) {
-    Four& gates = this->gates_;
+  /// Returns the h of unit `i`, or 0 if the sample has no such step. So a sample's first step finds no recurrent share.
+  ASSAY_HOST_DEVICE float advance(const Four& recurrent, int i = 0) {
     for (int gate = 0; gate < kGates; ++gate) {
-      gates[gate] = squash(gate == 2, gates[gate] + recurrent[gate]);
+      gates_[gate].of[i] = squash(gate == 2, gates_[gate].of[i] + recurrent[gate]);
     }
-    new_c_ = gates[1] * c_ + gates[0] * gates[2];
-    h_ = this->is_active_ ? gates[3] * squash(true, new_c_) : 0;
-    return h_;
+    new_c_.of[i] = gates_[1].of[i] * c_.of[i] + gates_[0].of[i] * gates_[2].of[i];
+    const float h = this->is_active_ ? gates_[3].of[i] * squash(true, new_c_.of[i]) : 0;
+    h_.of[i] = static_cast<T>(h);
+    return h;
   }
 
   ASSAY_HOST_DEVICE void store(const Work& work) const {
@@ -166,25 +158,54 @@ class ForwardCell : CellPlace<T> {
     if (!this->is_active_) {
       return;
     }
-    work.carried[this->state_] = new_c_;
-    this->put(operands.output, this->by_row_, h_);
-    if (this->is_last_) {
-      this->put(operands.h_n, this->state_, h_);
-      this->put(operands.c_n, this->state_, new_c_);
+    put_vector(work.carried, this->state_, new_c_);
+    put_vector(operands.output, this->by_row_, h_);
+    for (int i = 0; i < Width && this->is_last_; ++i) {
+      static_cast<T*>(operands.h_n)[this->state_ + i] = h_.of[i];
+      this->put(operands.c_n, this->state_ + i, new_c_.of[i]);
     }
     if (operands.cells != nullptr) {
-      this->put(work.last_h, this->state_, h_);
-      this->store_gates(this->template gates_at<float>(operands.gates, this->by_row_));
-      operands.cells[this->by_row_] = c_;
-      static_cast<T*>(operands.previous)[this->by_row_] = last_h_;
+      put_vector(work.last_h, this->state_, h_);
+      for (int gate = 0; gate < kGates; ++gate) {
+        put_vector(gate_in(operands, gate), 0, gates_[gate]);
+      }
+      put_vector(operands.cells, this->by_row_, c_);
+      put_vector(operands.previous, this->by_row_, last_h_);
     }
   }
 
  private:
-  float c_ = 0;
-  T last_h_{};
-  float new_c_ = 0;
-  float h_ = 0;
+  template <typename Element>
+  struct alignas(Width * sizeof(Element)) Vector {
+    Element of[Width];
+  };
+
+  template <typename Element>
+  ASSAY_HOST_DEVICE static Vector<Element> vector_at(const void* data, int64_t index) {
+    return *reinterpret_cast<const Vector<Element>*>(static_cast<const Element*>(data) + index);
+  }
+
+  /// As one word, since the compiler splits the store of a struct.
+  template <typename Element>
+  ASSAY_HOST_DEVICE static void put_vector(void* data, int64_t index, const Vector<Element>& vector) {
+    Element* target = static_cast<Element*>(data) + index;
+    if constexpr (Width == 1) {
+      *target = vector.of[0];
+    } else {
+      using Word = std::conditional_t<sizeof(vector) == sizeof(uint64_t), uint64_t, uint32_t>;
+      *reinterpret_cast<Word*>(target) = std::bit_cast<Word>(vector);
+    }
+  }
+
+  [[nodiscard]] ASSAY_HOST_DEVICE float* gate_in(const Operands& operands, int gate) const {
+    return this->template gates_at<float>(operands.gates, this->by_row_) + gate * this->hidden_;
+  }
+
+  std::array<Vector<float>, kGates> gates_{};
+  Vector<float> c_{};
+  Vector<T> last_h_{};
+  Vector<float> new_c_{};
+  Vector<T> h_{};
 };
 
 template <typename T>
@@ -196,7 +217,9 @@ class BackwardCell : CellPlace<T> {
     if (!this->is_active_) {
       return;
     }
-    this->load_gates(this->template gates_at<float>(work.operands.gates, this->by_row_));
+    for (int gate = 0; gate < kGates; ++gate) {
+      gates_[gate] = this->template gates_at<float>(work.operands.gates, this->by_row_)[gate * this->hidden_];
+    }
     c_ = work.operands.cells[this->by_row_];
     of_output_ = this->load_or_zero(gradients.output, this->by_row_);
     if (this->is_last_) {
@@ -209,13 +232,13 @@ class BackwardCell : CellPlace<T> {
 
   /// All that does not need the step after. It turns the gates into their slopes.
   ASSAY_HOST_DEVICE void prepare() {
-    const auto [input, forget, cell, output] = this->gates_;
+    const auto [input, forget, cell, output] = gates_;
     const float squashed = squash(true, forget * c_ + input * cell);
     forget_ = forget;
     from_outside_ = static_cast<float>(of_output_) + of_h_n_;
     from_h_to_c_ = computed_here(output * (1 - squashed * squashed));
-    this->gates_ = {computed_here(cell * input * (1 - input)), computed_here(c_ * forget * (1 - forget)),
-                    computed_here(input * (1 - cell * cell)), computed_here(squashed * output * (1 - output))};
+    gates_ = {computed_here(cell * input * (1 - input)), computed_here(c_ * forget * (1 - forget)),
+              computed_here(input * (1 - cell * cell)), computed_here(squashed * output * (1 - output))};
   }
 
   /// These two hand on the gradient of c, where the work has no memory for it.
@@ -224,12 +247,11 @@ class BackwardCell : CellPlace<T> {
 
   /// After `prepare`. Returns the gates' gradients, or zeros if the sample has no such step.
   ASSAY_HOST_DEVICE Four advance(float recurrent) {
-    Four& gates = this->gates_;
     const float of_h = this->is_active_ ? from_outside_ + recurrent : 0;
     const float of_c = of_c_ + of_h * from_h_to_c_;
     of_c_ = of_c * forget_;
-    gates = {of_c * gates[0], of_c * gates[1], of_c * gates[2], of_h * gates[3]};
-    return gates;
+    gates_ = {of_c * gates_[0], of_c * gates_[1], of_c * gates_[2], of_h * gates_[3]};
+    return gates_;
   }
 
   ASSAY_HOST_DEVICE void store(const Work& work) const {
@@ -240,14 +262,21 @@ class BackwardCell : CellPlace<T> {
     if (work.carried != nullptr) {
       work.carried[this->state_] = of_c_;
     }
-    this->store_gates(this->template gates_at<T>(gradients.gates, this->by_row_));
+    store_gates(this->template gates_at<T>(gradients.gates, this->by_row_));
     if (this->is_first_ && gradients.c0 != nullptr) {
       this->put(gradients.c0, this->state_, of_c_);
-      this->store_gates(this->template gates_at<T>(gradients.first_gates, this->state_));
+      store_gates(this->template gates_at<T>(gradients.first_gates, this->state_));
     }
   }
 
  private:
+  ASSAY_HOST_DEVICE void store_gates(T* first) const {
+    for (int gate = 0; gate < kGates; ++gate) {
+      first[gate * this->hidden_] = static_cast<T>(gates_[gate]);
+    }
+  }
+
+  Four gates_{};
   float c_ = 0;
   T of_output_{};
   float of_h_n_ = 0;

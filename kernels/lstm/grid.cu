@@ -150,11 +150,26 @@ auto* kernel_in(bool is_backward, int units) {
   return is_backward ? kernel_of<T, T, 1, true>(units) : kernel_of<T, __half, 1, false>(units);
 }
 
+template <int Width>
+auto* warps_kernel_in(DType dtype) {
+  const std::array kernels{grid_warps_kernel<float, Width>, grid_warps_kernel<__half, Width>,
+                           grid_warps_kernel<__nv_bfloat16, Width>};
+  return kernels[static_cast<size_t>(dtype)];
+}
+
+/// Whether each pair of units lies aligned in the tensors by row.
+bool has_aligned_pairs(const Work& work) {
+  const Operands& operands = work.operands;
+  const std::array<const void*, 4> tensors{operands.gates, operands.output, operands.cells, operands.previous};
+  return work.problem.hidden % 2 == 0 && std::ranges::all_of(tensors, [](const void* start) {
+           return reinterpret_cast<uintptr_t>(start) % sizeof(float2) == 0;
+         });
+}
+
 auto* kernel_for(const Plan& plan, const GridParams& params) {
   const int units = params.units;
   if (!params.splits_k) {
-    const std::array kernels{grid_warps_kernel<float>, grid_warps_kernel<__half>, grid_warps_kernel<__nv_bfloat16>};
-    return kernels[static_cast<size_t>(plan.problem.dtype)];
+    return (has_aligned_pairs(params.work) ? warps_kernel_in<2> : warps_kernel_in<1>)(plan.problem.dtype);
   }
   if (is_3xtf32(plan.problem)) {
     return plan.is_backward ? kernel_of<float, float, 2, true>(units) : kernel_of<float, float, 2, false>(units);

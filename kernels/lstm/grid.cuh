@@ -1,10 +1,10 @@
 // The grid path's kernel: one cooperative launch takes all the steps of a layer, forward or backward.
 //
 // A block owns 8 to 32 hidden units of one direction, for a share of the tiles of 16 samples. Its recurrent weights
-// stay in shared memory as mma.sync's B. What does not fit there comes from L2 at each step. A is the *message* of the
-// turn before: forward the h of all units, and backward the gradients of all gates. Eight warps split K, and leave
-// their parts in shared memory. Eight others have a cell or two a thread: they add up the parts, send their share of
-// the next message, and then store and load while the first wait for that.
+// stay in registers or shared memory as mma.sync's B. What does not fit there comes from L2 at each step. A is the
+// *message* of the turn before: forward the h of all units, and backward the gradients of all gates. Eight warps split
+// K, and leave their parts in shared memory. Eight others have a cell or two a thread: they add up the parts, send
+// their share of the next message, and then store and load while the first wait for that.
 //
 // There is no barrier between blocks. Each turn's message has memory of its own, in which every word starts as
 // kAbsent, and a warp loads it straight into its fragments until none is.
@@ -26,6 +26,9 @@ inline constexpr int kRoleThreads = kGridWarps * kWarpSize;
 inline constexpr uint32_t kAbsent = ~0U;
 /// h is sent in fp16 times this, so that small values keep their bits.
 inline constexpr float kHalfScale = 0x1p14F;
+
+/// Of a block that splits K.
+constexpr int threads_for(int units) { return kRoleThreads + std::min(kMmaM * units, int{kRoleThreads}); }
 
 /// K comes in *chunks* of 64 bytes, of which lane t of each quad holds the t-th 16. Forward, a column is a gate of a
 /// unit and k is a unit. Backward it is the other way round. Gates count fastest.
@@ -58,9 +61,7 @@ struct GridParams {
   [[nodiscard]] constexpr int sum_bytes() const {
     return (splits_k ? kGridWarps * kMmaM * (columns() + 8) : 2 * columns()) * int{sizeof(float)};
   }
-  [[nodiscard]] constexpr int threads() const {
-    return kRoleThreads + (splits_k ? std::min(kMmaM * units, int{kRoleThreads}) : kRoleThreads);
-  }
+  [[nodiscard]] constexpr int threads() const { return splits_k ? threads_for(units) : 2 * kRoleThreads; }
   [[nodiscard]] constexpr int chunk_bytes() const { return columns() * 4 * int{sizeof(uint4)}; }
 };
 
@@ -114,10 +115,12 @@ class GridBlock : TileMma<T, Parts> {
   static constexpr int kTiles = kColumns / kMmaN;
   static constexpr int kPitch = kColumns + 8;
   static constexpr int kCells = ceil_div(kMmaM * Units, kRoleThreads);
-  static constexpr int kThreads = kRoleThreads + kMmaM * Units / kCells;
+  static constexpr int kThreads = threads_for(Units);
   /// Chunks that a warp has in flight.
   static constexpr int kBatch = IsBackward ? 8 : 4;
   static constexpr bool kIsScaled = !IsBackward && sizeof(T) == 2;
+  /// A warp then holds the weights of its first chunks in registers, which shortens the wait from step to step.
+  static constexpr bool kHolds = kIsScaled && Units == 8;
   using Cell = std::conditional_t<IsBackward, BackwardCell<Stored>, ForwardCell<Stored>>;
 
  public:
@@ -146,9 +149,17 @@ class GridBlock : TileMma<T, Parts> {
     const auto turns = static_cast<int>(params_.work.problem.steps);
     const auto first_tile = static_cast<int>(blockIdx.x / params_.unit_blocks);
     if (threadIdx.x < kRoleThreads) {
+      uint4 held[kBatch][kTiles] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch * kTiles && kHolds; ++i) {
+        if (const int chunk = static_cast<int>(threadIdx.x / kWarpSize) + i / kTiles * kGridWarps;
+            chunk < params_.chunks) {
+          held[i / kTiles][i % kTiles] = weights_[(chunk * kTiles + i % kTiles) * kWarpSize + threadIdx.x % kWarpSize];
+        }
+      }
       for (int turn = 1; turn < turns; ++turn) {
         for (int tile = first_tile; tile < params_.tiles; tile += params_.groups) {
-          multiply(message(turn - 1, tile), static_cast<int>(params_.work.problem.batch) - tile * kMmaM);
+          multiply(message(turn - 1, tile), static_cast<int>(params_.work.problem.batch) - tile * kMmaM, held);
         }
       }
       return;
@@ -185,7 +196,7 @@ class GridBlock : TileMma<T, Parts> {
   }
 
   /// Leaves each warp's part in shared memory.
-  __device__ void multiply(const uint4* message, int samples) const {
+  __device__ void multiply(const uint4* message, int samples, const uint4 (&held)[kBatch][kTiles]) const {
     const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
     const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0);
     float acc[kTiles][4] = {};
@@ -195,7 +206,10 @@ class GridBlock : TileMma<T, Parts> {
       receive<T>(a, params_, message, first, kGridWarps, samples);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (const int chunk = first + i * kGridWarps; chunk < params_.resident_chunks) {
+        const int chunk = first + i * kGridWarps;
+        if (kHolds && first == warp && chunk < params_.chunks) {
+          add<1>(acc, a[i], held[i]);
+        } else if (chunk < params_.resident_chunks) {
           add(acc, a[i], resident() + chunk * kTiles * kWarpSize + lane);
         } else if (chunk < params_.chunks) {
           add(acc, a[i], weights_ + chunk * kTiles * kWarpSize + lane);
@@ -212,10 +226,11 @@ class GridBlock : TileMma<T, Parts> {
     meet();
   }
 
+  template <int Pitch = kWarpSize>
   __device__ static void add(float (&acc)[kTiles][4], const uint4 (&a)[2], const uint4* weights) {
 #pragma unroll
     for (int j = 0; j < kTiles; ++j) {
-      const uint4 vector = weights[j * kWarpSize];
+      const uint4 vector = weights[j * Pitch];
       const uint32_t b[] = {vector.x, vector.y, vector.z, vector.w};
       TileMma<T, Parts>::mma(acc[j], {a[0].x, a[1].x, a[0].y, a[1].y}, b);
       TileMma<T, Parts>::mma(acc[j], {a[0].z, a[1].z, a[0].w, a[1].w}, b + 2);
@@ -267,7 +282,7 @@ class GridBlock : TileMma<T, Parts> {
 };
 
 template <typename Stored, typename T, int Parts, bool IsBackward, int Units>
-__global__ void __launch_bounds__(2 * kRoleThreads, 1) grid_kernel(const __grid_constant__ GridParams params) {
+__global__ void __launch_bounds__(threads_for(Units), 1) grid_kernel(const __grid_constant__ GridParams params) {
   GridBlock<Stored, T, Parts, IsBackward, Units>(params).run();
 }
 

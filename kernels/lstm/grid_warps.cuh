@@ -10,8 +10,8 @@ namespace assay::kernels::lstm::recurrent {
 
 inline constexpr int kOwnUnits = 8;
 
-/// `T` is the problem's type. All weights are resident.
-template <typename T>
+/// `T` is the problem's type. All weights are resident. With a `Width` of 2, a lane's two units are one cell.
+template <typename T, int Width>
 class GridWarp {
   static constexpr int kBatch = 3;  ///< Chunks in flight.
 
@@ -41,7 +41,7 @@ class GridWarp {
     const int first_tile = static_cast<int>(blockIdx.x / params_.unit_blocks) + warp() / tile_warps * params_.groups;
     for (int turn = 0; turn < static_cast<int>(params_.work.problem.steps); ++turn) {
       for (int tile = first_tile; tile < params_.tiles; tile += 2 * kGridWarps / tile_warps * params_.groups) {
-        take(turn, tile);
+        take(turn, tile, std::make_integer_sequence<int, 4 / Width>());
       }
     }
   }
@@ -56,13 +56,13 @@ class GridWarp {
   __device__ static Constants* constants() { return dynamic_shared<Constants>(); }
   [[nodiscard]] __device__ uint4* resident() const { return reinterpret_cast<uint4*>(constants() + params_.units); }
 
-  __device__ void take(int turn, int tile) const {
+  template <int... Cell>
+  __device__ void take(int turn, int tile, std::integer_sequence<int, Cell...> /*cells*/) const {
     const int own = first_ + 2 * thread_in_group();
     const int unit = block_ * params_.units + own;
-    const auto cell_at = [&](int half, int i) {
-      return ForwardCell<T>(params_.work, direction_, turn, tile * kMmaM + 8 * half + group_id(), unit + i);
-    };
-    ForwardCell<T> cells[2][2] = {{cell_at(0, 0), cell_at(0, 1)}, {cell_at(1, 0), cell_at(1, 1)}};
+    // By the half of the tile, and then by unit.
+    ForwardCell<T, Width> cells[] = {
+        {params_.work, direction_, turn, tile * kMmaM + Cell * Width / 2 * 8 + group_id(), unit + Cell * Width % 2}...};
     float acc[2][2][4] = {};
     if (turn > 0) {
       multiply(params_.message(direction_, turn - 1, tile), static_cast<int>(params_.work.problem.batch) - tile * kMmaM,
@@ -77,15 +77,12 @@ class GridWarp {
         const auto total = [&](int gate) {
           return acc[i][gate / 2][2 * half + gate % 2] * unit_has.descales[gate] + unit_has.biases[gate];
         };
-        h[i] = cells[half][i].advance({total(0), total(1), total(2), total(3)}) * kHalfScale;
+        h[i] = cells[(2 * half + i) / Width].advance({total(0), total(1), total(2), total(3)}, i % Width) * kHalfScale;
       }
       send(word_in<__half>(params_.message(direction_, turn, tile), 8 * half + group_id(), unit),
            {pack2(h[0], h[1], DType::kFloat16)});
     }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      cells[i / 2][i % 2].store(params_.work);
-    }
+    (cells[Cell].store(params_.work), ...);
   }
 
   /// By the lane's unit, and by pair of gates.
@@ -117,9 +114,9 @@ class GridWarp {
   int first_;  ///< Of the warp's units, in the block.
 };
 
-template <typename T>
+template <typename T, int Width>
 __global__ void __launch_bounds__(2 * kRoleThreads, 1) grid_warps_kernel(const __grid_constant__ GridParams params) {
-  GridWarp<T>(params).run();
+  GridWarp<T, Width>(params).run();
 }
 
 }  // namespace assay::kernels::lstm::recurrent

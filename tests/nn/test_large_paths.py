@@ -91,7 +91,7 @@ def test_a_convolutions_step_wherever_its_input_starts(sizes, layout, offset):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(("batch", "hidden"), [(700, 280), (500, 250)])
+@pytest.mark.parametrize(("batch", "hidden"), [(700, 280), (700, 281), (500, 250)])
 def test_an_lstm_on_a_large_batch(dtype, batch, hidden):
     torch.manual_seed(0)
     module = assay.nn.LSTM(12, hidden, bidirectional=True, precision="tf32").to("cuda", dtype)
