@@ -9,7 +9,7 @@ from pathlib import Path
 from assay._command import run_command
 from assay.judge.arguments import add_judging_options, options_from
 from assay.judge.job import BadCall, Options, read_source
-from assay.judge.worker.nursery import Nursery
+from assay.judge.worker.nursery import Nursery, preload
 from assay.judge.worker.process import WorkerProcess
 
 
@@ -46,6 +46,7 @@ def _parse_arguments() -> tuple[argparse.Namespace, Options]:
 def _judge_one(arguments: argparse.Namespace, options: Options) -> int:
     problem, submission = read_source(arguments.target), read_source(arguments.submission)
     # Not at the top: a usage error and a batch need no PyTorch.
+    preload("assay.judge.pipeline")
     from assay.judge.pipeline import Session
 
     nursery = Nursery(fork=True)

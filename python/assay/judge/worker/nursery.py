@@ -1,6 +1,7 @@
 """Processes that start with PyTorch imported. A nursery imports it once, never computes, and forks them on request."""
 
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -28,6 +29,17 @@ MAX_REQUEST_BYTES = 2**13
 PR_SET_DUMPABLE = 4
 
 
+def preload(*modules: str) -> None:
+    """Imports what stays for good, out of the garbage collector's sight. A collection in a fork would copy its pages."""
+    gc.disable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def _run(module: str, descriptor: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     os.set_inheritable(descriptor, False)
@@ -37,8 +49,7 @@ def _run(module: str, descriptor: int) -> None:
 def serve(descriptor: int) -> None:
     # Nobody waits for the keepers here. They report to their owners.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    for module in PRELOADED:
-        importlib.import_module(module)
+    preload(*PRELOADED)
     # So that no child can change the memory of this process or of a keeper.
     ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     requests = socket.socket(fileno=descriptor)
