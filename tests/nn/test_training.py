@@ -346,6 +346,11 @@ def test_a_bad_pool_is_a_runtime_error_with_and_without_gradients(records):
         module(torch.randn(2, 2, 3, 3, 4))
 
 
+def test_a_float_for_a_size_is_named():
+    with pytest.raises(RuntimeError, match=r"must be integers, but one is 2\.0"):
+        assay.nn.DeconvNormPoolGelu(2, 3, 3, 2, 1, 0, 0.5, 7, 2.0)
+
+
 def test_a_small_fused_operator_saves_only_its_arguments(device):
     pair, sizes = Pair("deconv", device), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):

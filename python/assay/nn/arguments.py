@@ -30,4 +30,7 @@ def listed(values: int | Sequence[int]) -> list[int]:
     if type(values) is tuple and len(values) == 3 and type(values[0]) is type(values[1]) is type(values[2]) is int:
         return list(values)
     values = plain(values)
-    return list(values) if isinstance(values, Iterable) else [values] * 3
+    sizes = list(values) if isinstance(values, Iterable) else [values] * 3
+    if any(isinstance(size, float) for size in sizes):
+        raise RuntimeError(f"sizes, strides and paddings must be integers, but one is {values}")
+    return sizes

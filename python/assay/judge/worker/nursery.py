@@ -30,7 +30,7 @@ PR_SET_DUMPABLE = 4
 
 
 def preload(*modules: str) -> None:
-    """Imports what stays for good, out of the garbage collector's sight. A collection in a fork would copy its pages."""
+    """Imports modules out of the garbage collector's sight. A collection in a fork would copy their pages."""
     gc.disable()
     try:
         for module in modules:
