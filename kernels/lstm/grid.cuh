@@ -119,8 +119,7 @@ class GridBlock : TileMma<T, Parts> {
   /// Chunks that a warp has in flight.
   static constexpr int kBatch = IsBackward ? 8 : 4;
   static constexpr bool kIsScaled = !IsBackward && sizeof(T) == 2;
-  /// A warp then holds the weights of its first chunks in registers, which shortens the wait from step to step.
-  static constexpr bool kHolds = kIsScaled && Units == 8;
+  static constexpr bool kCanHold = kIsScaled && Units == 8;
   using Cell = std::conditional_t<IsBackward, BackwardCell<Stored>, ForwardCell<Stored>>;
 
  public:
@@ -146,28 +145,12 @@ class GridBlock : TileMma<T, Parts> {
     }
     cp_async_wait_group<0>();
     __syncthreads();
-    const auto turns = static_cast<int>(params_.work.problem.steps);
-    const auto first_tile = static_cast<int>(blockIdx.x / params_.unit_blocks);
-    if (threadIdx.x < kRoleThreads) {
-      uint4 held[kBatch][kTiles] = {};
-#pragma unroll
-      for (int i = 0; i < kBatch * kTiles && kHolds; ++i) {
-        if (const int chunk = static_cast<int>(threadIdx.x / kWarpSize) + i / kTiles * kGridWarps;
-            chunk < params_.chunks) {
-          held[i / kTiles][i % kTiles] = weights_[(chunk * kTiles + i % kTiles) * kWarpSize + threadIdx.x % kWarpSize];
-        }
-      }
-      for (int turn = 1; turn < turns; ++turn) {
-        for (int tile = first_tile; tile < params_.tiles; tile += params_.groups) {
-          multiply(message(turn - 1, tile), static_cast<int>(params_.work.problem.batch) - tile * kMmaM, held);
-        }
-      }
-      return;
-    }
-    for (int turn = 0; turn < turns; ++turn) {
-      for (int tile = first_tile; tile < params_.tiles; tile += params_.groups) {
-        take(turn, tile, std::make_integer_sequence<int, kCells>());
-      }
+    if (threadIdx.x >= kRoleThreads) {
+      for_each_tile(0, [this](int turn, int tile) { take(turn, tile, std::make_integer_sequence<int, kCells>()); });
+    } else if (kCanHold && params_.chunks <= kBatch * kGridWarps) {
+      multiply_all_from_registers();
+    } else {
+      for_each_tile(1, [this](int turn, int tile) { multiply(message(turn - 1, tile), samples_from(tile)); });
     }
   }
 
@@ -180,6 +163,21 @@ class GridBlock : TileMma<T, Parts> {
   __device__ static int row_of(int cell) { return static_cast<int>((cell - 1) * kRoleThreads + threadIdx.x) / Units; }
 
   [[nodiscard]] __device__ uint4* message(int turn, int tile) const { return params_.message(direction_, turn, tile); }
+
+  [[nodiscard]] __device__ int samples_from(int tile) const {
+    return static_cast<int>(params_.work.problem.batch) - tile * kMmaM;
+  }
+
+  template <typename Function>
+  __device__ void for_each_tile(int first_turn, const Function& function) const {
+    const auto turns = static_cast<int>(params_.work.problem.steps);
+    const auto first_tile = static_cast<int>(blockIdx.x / params_.unit_blocks);
+    for (int turn = first_turn; turn < turns; ++turn) {
+      for (int tile = first_tile; tile < params_.tiles; tile += params_.groups) {
+        function(turn, tile);
+      }
+    }
+  }
 
   template <int... Index>
   __device__ void take(int turn, int tile, std::integer_sequence<int, Index...> /*cells*/) {
@@ -195,8 +193,31 @@ class GridBlock : TileMma<T, Parts> {
     (cells[Index].store(params_.work), ...);
   }
 
-  /// Leaves each warp's part in shared memory.
-  __device__ void multiply(const uint4* message, int samples, const uint4 (&held)[kBatch][kTiles]) const {
+  /// A loop of its own: as a branch in `multiply`, it gains next to nothing.
+  __device__ void multiply_all_from_registers() const {
+    const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0);
+    uint4 held[kBatch][kTiles];
+#pragma unroll
+    for (int i = 0; i < kBatch * kTiles; ++i) {
+      const int chunk = warp + i / kTiles * kGridWarps;
+      const int vector = (chunk * kTiles + i % kTiles) * kWarpSize + static_cast<int>(threadIdx.x % kWarpSize);
+      held[i / kTiles][i % kTiles] = chunk < params_.chunks ? weights_[vector] : uint4{};
+    }
+    for_each_tile(1, [&](int turn, int tile) {
+      float acc[kTiles][4] = {};
+      uint4 a[kBatch][2];
+      receive<T>(a, params_, message(turn - 1, tile), warp, kGridWarps, samples_from(tile));
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (warp + i * kGridWarps < params_.chunks) {
+          add<1>(acc, a[i], held[i]);
+        }
+      }
+      leave(acc, warp);
+    });
+  }
+
+  __device__ void multiply(const uint4* message, int samples) const {
     const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
     const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0);
     float acc[kTiles][4] = {};
@@ -206,16 +227,18 @@ class GridBlock : TileMma<T, Parts> {
       receive<T>(a, params_, message, first, kGridWarps, samples);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const int chunk = first + i * kGridWarps;
-        if (kHolds && first == warp && chunk < params_.chunks) {
-          add<1>(acc, a[i], held[i]);
-        } else if (chunk < params_.resident_chunks) {
+        if (const int chunk = first + i * kGridWarps; chunk < params_.resident_chunks) {
           add(acc, a[i], resident() + chunk * kTiles * kWarpSize + lane);
         } else if (chunk < params_.chunks) {
           add(acc, a[i], weights_ + chunk * kTiles * kWarpSize + lane);
         }
       }
     }
+    leave(acc, warp);
+  }
+
+  /// Leaves the warp's part in shared memory.
+  __device__ static void leave(const float (&acc)[kTiles][4], int warp) {
     meet();
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
