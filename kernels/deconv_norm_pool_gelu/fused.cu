@@ -149,7 +149,7 @@ void run_fused(const Plan& plan, const Operands& operands, const Norm& norm, cud
   const std::array kernels{layout.parts == 1 ? kernel_for<1, kFloat32> : kernel_for<2, kFloat32>,
                            kernel_for<1, kFloat16>, kernel_for<1, kBFloat16>};
   launch_gemm(kernels[static_cast<size_t>(layout.dtype)](pitch), layout, plan.target, operands, stream,
-              NormParams{norm, plan.problem.epsilon});
+              NormParams::of(layout, norm, plan.problem.epsilon));
 }
 
 }  // namespace assay::kernels::deconv_norm_pool_gelu

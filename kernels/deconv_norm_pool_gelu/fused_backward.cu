@@ -286,7 +286,7 @@ void differentiate_fused(const Rows& rows, const GemmLayout& layout, void* scrat
                            fused_backward_kernel<kBFloat16>};
   clear_cancelled(rows, target, stream);
   launch_gemm(kernels[static_cast<size_t>(layout.dtype)], layout, target, operands_of(buffers), stream,
-              BackwardParams{{norm_of(rows.buffers), rows.epsilon}, rows.gradients, rows.parts});
+              BackwardParams{NormParams::of(layout, norm_of(rows.buffers), rows.epsilon), rows.gradients, rows.parts});
 }
 
 }  // namespace assay::kernels::deconv_norm_pool_gelu

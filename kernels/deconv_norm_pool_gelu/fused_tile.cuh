@@ -18,6 +18,15 @@ using namespace conv_transpose3d;
 struct NormParams {
   Norm norm;
   float epsilon;
+  /// These are quotients, which a kernel would work out again for each row.
+  int pooled_depth;
+  int pooled_height;
+  float share;  ///< Of a value in its window's mean.
+
+  static NormParams of(const GemmLayout& layout, const Norm& norm, float epsilon) {
+    return {norm, epsilon, layout.depth.output / layout.depth.stride, layout.height.output / layout.height.stride,
+            1 / static_cast<float>(layout.depth.stride * layout.height.stride * kWidthPhases)};
+  }
 };
 
 #ifdef ASSAY_HOPPER
@@ -68,7 +77,7 @@ class NormTile {
 
  protected:
   __device__ NormTile(const GemmLayout& layout, const NormParams& params, const Tile& tile)
-      : layout_(layout), epsilon_(params.epsilon), tile_(tile) {}
+      : layout_(layout), norm_params_(params), tile_(tile) {}
 
   static constexpr int kRows = kPositions / Pitch;
   static constexpr int kRowChannels = 2 * kRows;
@@ -146,20 +155,17 @@ class NormTile {
       rstds[row_channel] += value * value;
     });
     average(rstds);
-    for_each_row([&](int row_channel) { rstds[row_channel] = rsqrtf(rstds[row_channel] + epsilon_); });
+    for_each_row([&](int row_channel) { rstds[row_channel] = rsqrtf(rstds[row_channel] + norm_params_.epsilon); });
   }
 
-  [[nodiscard]] __device__ int pooled_depth() const { return layout_.depth.output / layout_.depth.stride; }
-  [[nodiscard]] __device__ int pooled_height() const { return layout_.height.output / layout_.height.stride; }
+  [[nodiscard]] __device__ int pooled_depth() const { return norm_params_.pooled_depth; }
+  [[nodiscard]] __device__ int pooled_height() const { return norm_params_.pooled_height; }
   [[nodiscard]] __device__ int pooled_width() const { return layout_.width.output / kWidthPhases; }
   [[nodiscard]] __device__ int64_t pooled_volume() const {
     return int64_t{pooled_depth() * pooled_height()} * pooled_width();
   }
 
-  /// Of a value in its window's mean.
-  [[nodiscard]] __device__ float share() const {
-    return 1 / static_cast<float>(layout_.depth.stride * layout_.height.stride * kWidthPhases);
-  }
+  [[nodiscard]] __device__ float share() const { return norm_params_.share; }
 
   [[nodiscard]] __device__ bool has_channel(int row_channel) const {
     return tile_.first_channel + thread_channel() + row_channel % 2 * 8 < layout_.group_out;
@@ -184,7 +190,7 @@ class NormTile {
   }
 
   const GemmLayout& layout_;
-  const float& epsilon_;
+  const NormParams& norm_params_;
   float inverse_width_ = 1 / static_cast<float>(layout_.width.output);
   Tile tile_;
 };
