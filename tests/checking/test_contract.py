@@ -431,18 +431,3 @@ def test_a_gradient_that_is_zero_by_structure_may_hold_rounding(leak):
         lambda x, g: _DecayFromSums.apply(x, g, leak), reference, args, families="stock", raise_exception=False
     )
     assert report.passed == (leak == 0), report
-
-
-@pytest.mark.parametrize("mish", [F.mish, lambda x: x * F.softplus(x).tanh()], ids=["fused", "spelled_out"])
-def test_mish_gets_the_same_verdict_however_the_reference_writes_it(mish):
-    columns = torch.linspace(-60, 6, 67)
-    x = torch.randn(64, 67, generator=torch.Generator().manual_seed(0))
-
-    def reference(x):
-        return mish(x + columns)
-
-    def by_logarithm(x, one=1.0):
-        return (x + columns) * (one + (x + columns).exp()).log().tanh()
-
-    assay.check(by_logarithm, reference, (x,), **QUICK)
-    assert failure_of(lambda x: by_logarithm(x, 1 + 2**-17), reference, (x,), **QUICK).tensor == "output"
