@@ -18,6 +18,11 @@ _LOOK_ALIKES = str.maketrans(
 )
 
 
+def python_command(code: str) -> list[str]:
+    """The working folder comes last in its search for modules, or a user's `random.py` would break PyTorch."""
+    return [sys.executable, "-c", f"import sys; sys.path.sort(key=''.__eq__); {code}"]
+
+
 def _spell_in_ascii(error: UnicodeError) -> tuple[bytes, int]:
     assert isinstance(error, UnicodeEncodeError)
     return error.object[error.start : error.end].translate(_LOOK_ALIKES).encode("ascii", "backslashreplace"), error.end

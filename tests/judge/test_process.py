@@ -101,7 +101,11 @@ def test_cuda_compiles_without_a_gpu_and_its_first_errors_are_shown(tmp_path, ca
         (forward("x", "return x[9]"), "crashed", "return x[9]"),
         (forward("x", "raise SystemExit(0)"), "crashed", "SystemExit"),
         ("import os\n" + forward("x", "os._exit(0)"), "crashed", "exit code 0"),
-        ("import ctypes\n" + forward("x", "ctypes.string_at(0)"), "crashed", "signal 11"),
+        (
+            "import ctypes\n" + forward("x", "ctypes.string_at(0)"),
+            "crashed",
+            "(Segmentation fault) during a call of forward",
+        ),
         ("while True: pass", "timed out", "importing the submission took more than 3 s"),
     ],
 )
@@ -234,3 +238,16 @@ def test_a_bad_call_or_problem_exits_with_2(tmp_path):
     assert "defines no Model" in complaint(written(tmp_path, "", "empty.py"), POOL)
     broken = written(tmp_path, POOL.read_text().replace("(x, 2)", "(x, 200)"), "broken.py")
     assert "broken.py:10: the problem cannot be run: RuntimeError" in complaint(broken, broken)
+
+
+def test_no_file_in_the_working_folder_replaces_a_module_of_pythons(tmp_path):
+    for name in ("json", "grp", "random"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(3)")
+    (tmp_path / "level1").mkdir()
+    (tmp_path / "level1/1_pool.py").write_text(POOL.read_text())
+    submission = written(tmp_path, "ModelNew = Model", "level_1_problem_1_sample_0_kernel.py")
+    options = "--families", "stock", "--no-bench"
+    assert run("assay-judge", POOL, submission, *options, cwd=tmp_path).stdout.startswith("correct")
+    run("assay-judge", ".", "--problems", ".", *options, cwd=tmp_path)
+    [entry] = json.loads((tmp_path / "assay_results.json").read_text())["results"].values()
+    assert entry["assay"]["verdict"] == "correct"

@@ -3,12 +3,12 @@
 import json
 import os
 import subprocess
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import psutil
 
+from assay._command import python_command
 from assay.judge.job import BadCall, Options
 
 # nvcc and g++ side by side on PyTorch's headers.
@@ -25,7 +25,7 @@ class Card:
 
 def local_cards() -> list[Card]:
     """Asked in another process, so that this one holds no card open."""
-    answer = subprocess.run([sys.executable, "-c", LIST_CARDS], capture_output=True, text=True, check=False)
+    answer = subprocess.run(python_command(LIST_CARDS), capture_output=True, text=True, check=False)
     if answer.returncode != 0:
         raise BadCall(f"cannot list the GPUs: {''.join(answer.stderr.splitlines()[-1:])}")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")

@@ -19,6 +19,8 @@ from typing import NoReturn
 
 import psutil
 
+from assay._command import python_command
+
 PR_SET_CHILD_SUBREAPER = 36
 STANDARD_INPUT = 0
 # As much as a pipe holds.
@@ -27,7 +29,7 @@ TAIL_BYTES = 2**16
 
 def kept(folder: str, command: list[str], descriptor: int = -1) -> list[str]:
     """The command line that runs `command` under a keeper. Start it in a new session, with a pipe as its input."""
-    return [sys.executable, "-c", f"from {__name__} import main; main()", folder, str(descriptor), *command]
+    return [*python_command(f"from {__name__} import main; main()"), folder, str(descriptor), *command]
 
 
 def _kill_descendants() -> None:

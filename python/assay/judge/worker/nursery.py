@@ -20,6 +20,7 @@ from pathlib import Path
 
 import psutil
 
+from assay._command import python_command
 from assay.judge.job import BadCall
 from assay.judge.worker.keeper import close_all_but, fork_kept
 
@@ -109,7 +110,7 @@ class Nursery(Requests):
 
     def _spawn(self, descriptor: int, environment: Mapping[str, str] | None, wrapper: Sequence[str]) -> psutil.Process:
         return psutil.Popen(
-            [*wrapper, sys.executable, "-m", "assay.judge.worker", str(descriptor)],
+            [*wrapper, *python_command(f"from {__name__} import serve; serve({descriptor})")],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             env=environment,

@@ -137,15 +137,16 @@ class WorkerProcess:
         self.stop()
         if not self._has_started:
             return BadCall("the submission's process could not start: " + self._log_tail())
+        when = f"during {step}" if step.startswith("a ") else f"while {step}"
         if code == 128 + signal.SIGKILL:
-            return OutOfMemory(f"the process was killed while {step}")
+            return OutOfMemory(f"the process was killed {when}")
         how = f"signal {code - 128} ({signal.strsignal(code - 128)})" if 128 < code < 160 else f"exit code {code}"
         # A mapped file on a full disk gives SIGBUS.
         lacks_disk = code == 128 + signal.SIGBUS or NO_DISK.search(self._log_tail()) is not None
-        return Halt(CRASHED, f"the process ended with {how} while {step}", self._log_tail(), lacks_disk)
+        return Halt(CRASHED, f"the process ended with {how} {when}", self._log_tail(), lacks_disk)
 
     def _log_tail(self) -> str:
         text = self._child.printed.partition("\nExtension modules:")[0]
-        ours = (str(Path(__file__).parents[2]), f'"{sys.argv[0]}"', "/site-packages/torch/", "<frozen ")
+        ours = (str(Path(__file__).parents[2]), f'"{sys.argv[0]}"', '"<string>"', "/site-packages/torch/", "<frozen ")
         lines = [line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)]
         return "\n".join(lines)[-LOG_TAIL_BYTES:]
