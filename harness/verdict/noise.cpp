@@ -75,7 +75,7 @@ class NoiseEstimate {
 
   void finish(const at::Tensor& float32_result, BiasSums& bias) {
     const at::Tensor& truth = output_.truth;
-    const at::Tensor stray = stray_.maximum(size_of(float32_result.to(at::kDouble).sub(truth)));
+    const at::Tensor stray = stray_.clamp_min_(size_of(float32_result.to(at::kDouble, false, true).sub_(truth)));
     output_.noise.copy_(stray.add_(truth.abs(), kFloat32Unit)
                             .add_(std::numeric_limits<float>::min())
                             .masked_fill_(truth.isfinite().logical_not_(), 0));
@@ -108,7 +108,7 @@ class NoiseEstimate {
 }  // namespace
 
 void find_noise(const Runs& runs, std::vector<Expected>& expected, std::vector<BiasSums>& biases) {
-  const Tensors with_nan = run_with_nan_for_infinity(runs.problem, runs.inputs);
+  Tensors with_nan = run_with_nan_for_infinity(runs.problem, runs.inputs);
   std::map<size_t, NoiseEstimate> estimates;
   for (size_t i = 0; i < expected.size(); ++i) {
     if (!expected[i].is_exact()) {
@@ -116,6 +116,7 @@ void find_noise(const Runs& runs, std::vector<Expected>& expected, std::vector<B
       estimates.try_emplace(i, expected[i]);
     }
   }
+  with_nan.clear();
   int number = 0;
   const auto run_series = [&](int count, double gain) {
     for (const int end = number + count; number < end; ++number) {

@@ -119,3 +119,11 @@ def test_a_rare_fault_shows_even_if_stock_values_hide_it(tmp_path, fault, family
     )
     result = judge(tmp_path, problem, code, "--no-bench")
     assert (result["verdict"], result["wrong_on"][0]) == ("wrong", family)
+
+
+@pytest.mark.parametrize(("line", "is_repeated"), [("pass", True), (SPOIL, False)])
+def test_a_slow_submission_is_repeated_only_if_it_is_right(tmp_path, line, is_repeated):
+    tally = f"with open({str(tmp_path / 'calls')!r}, 'a') as file: file.write('.')"
+    code = "import time\n" + forward("x", tally, "time.sleep(0.005)", POOLED, line, "return y")
+    judge(tmp_path, "pool", code, *STOCK, exit_code=int(not is_repeated))
+    assert (len((tmp_path / "calls").read_text()) > 64) == is_repeated

@@ -35,7 +35,14 @@ def test_only_independent_samples_are_taken_in_pieces(problem, training, axes):
 
 @pytest.mark.parametrize(
     "body",
-    ["x.cumsum(0)", "x.flip(0).cumsum(0).flip(0)", "x + torch.arange(len(x))[:, None]", "x / len(x)", "x - x.mean()"],
+    [
+        "x.cumsum(0)",
+        "x.flip(0).cumsum(0).flip(0)",
+        "x + torch.arange(len(x))[:, None]",
+        "x / len(x)",
+        "x - x.mean()",
+        "x.where(torch.ones_like(x).triu() > 0, x.abs())",
+    ],
 )
 def test_samples_that_see_each_other_or_their_place_are_not_split(body):
     source = read_source(PROBLEMS / "softmax.py")

@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_leaves
 from assay._bridge import Tensors
 from assay.checking.description import Described, describe
 from assay.checking.errors import BadCall
-from assay.checking.memory import CPU, peak_of, release_cache, waiting_place
+from assay.checking.memory import COPIES, CPU, peak_of, release_cache, waiting_place
+from assay.checking.precisions import loosest
 from assay.checking.running import Hole, Protocol, Runner, held_tensors, seed_everything, split_arguments
 from assay.checking.structure import Structure, structure_of
 from assay.checking.watching import Watcher
@@ -29,6 +30,8 @@ Axes = list[int | None]
 Line = tuple[float, float]
 STOCK_VALUES: Line = 1, 0
 SIGNED_VALUES: Line = 8, -5
+# Of the largest output: how far it may move when PyTorch picks other kernels for half the batch.
+ALONE_SHARE = 1e-2
 # The stock inputs are surveyed on the card if it has room for so many copies of them.
 SURVEY_COPIES = 4
 # For the allocator's gaps, and for what is too small to count.
@@ -107,7 +110,7 @@ class Survey:
     output_batch_axes: Axes | None = None
     # The reference calls topk or sort.
     sorts: bool = False
-    # The strictest precision that the types of its outputs can show.
+    # Where the search for the precision met begins. The types of its outputs can show none that is stricter.
     strictest: str = "exact"
     # The buffers that a call of the reference changes.
     updated: list[str] = field(default_factory=list)
@@ -174,6 +177,10 @@ def _halves(tensors: Tensors, axes: Axes) -> tuple[Tensors, Tensors]:
     return [part[0] for part in parts], [part[1] for part in parts]
 
 
+def _run_second_half(run: Callable[[Tensors], Tensors], tensors: Tensors, axes: Axes) -> Tensors:
+    return run([tensor.contiguous() for tensor in _halves(tensors, axes)[1]])
+
+
 def _mapped(tensors: Tensors, chosen: list[bool], line: Line) -> Tensors:
     """In place."""
     for tensor in compress(tensors, chosen if line != STOCK_VALUES else ()):
@@ -214,7 +221,7 @@ def _independent_axes(
     ):
         return None
     axes: Axes = [found[0] for found in changed]
-    if not _are_close(_halves(outputs, axes)[1], second, 1e-2):
+    if not _are_close(_halves(outputs, axes)[1], second, ALONE_SHARE):
         return None
     second.clear()
     # Statistics over a large batch hardly move when it is halved, but they do when one half changes.
@@ -227,7 +234,11 @@ def _independent_axes(
         if not _halves_stay(survey, run, axes, outputs, plain, STOCK_VALUES, SIGNED_VALUES):
             return None
         outputs.clear()
-        outputs += run(_mapped([tensor.clone() for tensor in survey.stock], plain, SIGNED_VALUES))
+        signed = _mapped([tensor.clone() for tensor in survey.stock], plain, SIGNED_VALUES)
+        outputs += run(signed)
+        if not _are_close(_halves(outputs, axes)[1], _run_second_half(run, signed, survey.batch_axes), ALONE_SHARE):
+            return None
+        del signed
         return axes if _halves_stay(survey, run, axes, outputs, plain, SIGNED_VALUES, (-3, 0)) else None
     except torch.OutOfMemoryError:
         raise
@@ -245,7 +256,7 @@ def find_batch(survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tenso
     leading: Axes = [0 if t.dim() == stock[0].dim() and len(t) == batch else None for t in stock]
     for axes in (shared, [0, *[None] * (len(stock) - 1)], leading):
         try:
-            second = run([tensor.contiguous() for tensor in _halves(stock, axes)[1]])
+            second = _run_second_half(run, stock, axes)
         except torch.OutOfMemoryError:
             raise
         except Exception:  # The reference takes no other batch along these axes.
@@ -345,6 +356,9 @@ def _survey(problem: Subject, protocol: Protocol, stock: Tensors) -> Survey:
     )
     find_batch(survey, run, outputs)
     outputs.clear()
+    # A looser precision's truth is computed while the submission holds its memory, and one piece would not fit then.
+    if survey.output_batch_axes is None and waiting_place(device, size, COPIES).type != device.type:
+        survey.strictest = loosest(survey.strictest, survey.precision)
     survey.home = _home(survey, peak.nbytes)
     survey.stock = [tensor.to(survey.home) for tensor in stock]
     return survey

@@ -24,6 +24,8 @@ HOST_BYTES_WHOLE = 14
 # For each element of a parameter or buffer: a copy from the card, and two in float64 for every piece.
 HOST_BYTES_A_WEIGHT = 20
 COMPARISON_BYTES = 2**31
+# With larger inputs and outputs, the truth is kept for one precision at a time.
+MOST_BYTES_FOR_SEVERAL = 2**28
 
 
 class Truth:
@@ -116,14 +118,14 @@ class Truth:
     def _derived(self, precision: str, thorough: bool) -> Derived:
         key = precision, thorough
         if key not in self._expected:
+            if self._survey.size > MOST_BYTES_FOR_SEVERAL:
+                self._expected.clear()
             try:
                 found = self._compute_on(self._survey.protocol.device, *key)
             except torch.OutOfMemoryError:
                 found = None
             release_cache()
-            self._expected = {key: found or self._compute_on(CPU, *key)} | (
-                {} if self._survey.size > 2**28 else self._expected
-            )
+            self._expected[key] = found or self._compute_on(CPU, *key)
         return self._expected[key]
 
     def expected(self, precision: str) -> list[Tensor | None]:

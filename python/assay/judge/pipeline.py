@@ -97,6 +97,7 @@ class Session:
         result.precision = options.precision or survey.precision
         trials = Trials(known.problem, survey, self.worker, result.precision)
         trials.notes, trials.kept_truths = result.notes, known.truths
+        trials.tilings_hold = known.tilings_hold
         trials.diagnoses, trials.deferrals = not options.fail_fast, known.deferrals
         plans = plans_for(known.slots, slots, survey.protocol.training)
         examiner = Examiner(trials, known.families, plans, known.problem.init_inputs, result)

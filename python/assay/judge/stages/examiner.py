@@ -15,6 +15,7 @@ from assay.judge.parameters.creation import Pins, Slot
 from assay.judge.parameters.families import Families
 from assay.judge.parameters.matching import Plan
 from assay.judge.result import CORRECT, INCONCLUSIVE, WRONG, Halt, Result
+from assay.judge.stages import independence
 from assay.judge.stages.trials import ILL_CONDITIONED, Finding, Trial, Trials
 from assay.judge.worker.tiles import Tiling
 
@@ -75,7 +76,7 @@ class Examiner:
     def attempt(self, trial: Trial, may_be_non_finite: bool = False, on_default_stream: bool = True) -> Finding:
         self.trials.prepare_early(trial)
         try:
-            truth = self.trials.truth_of(trial)
+            trial, truth = independence.with_truth(self.trials, trial)
             if not may_be_non_finite and not truth.is_finite():
                 return Finding(skipped="the reference is not finite")
             truth.expected(self.trials.precision_met)
@@ -83,7 +84,13 @@ class Examiner:
             if trial.family == STOCK or is_out_of_memory(error):
                 raise
             return Finding(skipped=f"the reference raises {type(error).__name__}")
-        return self.trials.run(trial, truth, on_default_stream)
+        finding = self.trials.run(trial, truth, on_default_stream)
+        if not finding.faults or not independence.is_to_blame(self.trials, trial, truth):
+            return finding
+        del truth
+        if trial.first_call and self.trials.first_call_differs:
+            self.restart()
+        return self.attempt(independence.undivided(self.trials, trial), may_be_non_finite, on_default_stream)
 
     def _first_plan_that_passes(self, family: str) -> Finding:
         findings: list[Finding] = []

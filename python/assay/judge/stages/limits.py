@@ -10,6 +10,7 @@ from assay.checking.survey import may_resize, with_batch
 from assay.judge.parameters.counterparts import HeldTensor, describe_held, find_counterparts
 from assay.judge.result import NO_OWN_KERNEL, Coverage, Halt
 from assay.judge.stages.examiner import Examiner
+from assay.judge.stages.independence import with_truth
 from assay.judge.stages.trials import LARGE_BYTES, RESIZED
 from assay.judge.worker.calls import overwrites_earlier_result, viewable
 from assay.judge.worker.process import Message, OutOfMemory
@@ -46,8 +47,8 @@ class _Refused(Exception):
 
 
 def _views(examiner: Examiner) -> str:
-    trials, trial = examiner.trials, examiner.trial(examiner.ordinary_family)
-    truth = trials.truth_of(trial)
+    trials = examiner.trials
+    trial, truth = with_truth(trials, examiner.trial(examiner.ordinary_family))
     trials.prepare(trial)
 
     def faults(view: str, chosen: list[int]) -> list[str]:
@@ -57,7 +58,7 @@ def _views(examiner: Examiner) -> str:
             return reply
 
         try:
-            return [f"with {view} inputs, {fault}" for fault in trials.check(truth, ask).faults]
+            return [f"with {view} inputs, {fault}" for fault in trials.check(trial, truth, ask).faults]
         except _Refused:
             # A refusal of one input would hide what it does with the others.
             return [fault for i in chosen if len(chosen) > 1 for fault in faults(view, [i])]

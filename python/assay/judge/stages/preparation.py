@@ -17,6 +17,7 @@ from assay.judge.job import DTYPES, Options, Source
 from assay.judge.parameters import creation
 from assay.judge.parameters.families import Families
 from assay.judge.stages.slabs import Slabs
+from assay.judge.worker.distances import same_bits
 from assay.judge.worker.tiles import Tiling
 
 # The share of the device's memory that kept truths may take.
@@ -42,6 +43,16 @@ class KeptTruths:
         return self._truths[key]
 
 
+def _repeats_what_families_keep(survey: Survey, samples: int) -> bool:
+    """Otherwise the labels, lengths or patterns of zeros of the later samples would meet only the stock values."""
+    for tensor, structure, axis in zip(survey.stock, survey.structures, survey.batch_axes, strict=True):
+        if axis is not None and (structure.role == "fixed" or structure.keeps_zeros):
+            kept, rest = tensor if structure.role == "fixed" else tensor == 0, tensor.shape[axis] - samples
+            if not same_bits(kept.narrow(axis, 0, rest), kept.narrow(axis, samples, rest)):
+                return False
+    return True
+
+
 class Preparation:
     def __init__(self, source: Source, options: Options, device: torch.device, keeps_truths: bool = False) -> None:
         self._options, self._device = options, device
@@ -54,6 +65,7 @@ class Preparation:
         self._values = {key: value.to(home) for key, value in values.items()}
         self._keeps_truths = keeps_truths
         self.has_constant_output: bool | None = None
+        self.tilings_hold: dict[Hashable, bool] = {}
         # The same at fp32, once the problem has proved to need that.
         self.without_tf32: Preparation | None = None
 
@@ -88,6 +100,8 @@ class Preparation:
         least = max(LEAST_SAMPLES, batch * FEW_SAMPLES_BYTES // (survey.size + 4 * survey.largest_intermediate or 1))
         samples = next((count for count in range(least, min(2 * least, batch // 2) + 1) if batch % count == 0), least)
         if samples > batch // 2 or not may_resize(survey.stock, batch, samples):
+            return None
+        if not _repeats_what_families_keep(survey, samples):
             return None
         stock = [tensor.to(self._device) for tensor in with_batch(survey.stock, survey.batch_axes, samples)]
         try:

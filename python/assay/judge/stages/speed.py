@@ -10,10 +10,9 @@ from assay._bridge import Tensors, harness
 from assay.checking.errors import Mismatch
 from assay.checking.families import STOCK
 from assay.checking.pipeline import Outcome, already_launched
-from assay.checking.running import Runner
 from assay.checking.structure import inputs_for_round
 from assay.judge.result import Speed
-from assay.judge.stages import slabs
+from assay.judge.stages import independence, slabs
 from assay.judge.stages.examiner import Examiner
 from assay.judge.stages.trials import Finding, Trial
 from assay.judge.worker.process import OutOfMemory
@@ -41,13 +40,18 @@ def _outcomes(examiner: Examiner, trial: Trial, outputs: Tensors) -> Iterator[Ou
     trials, survey = examiner.trials, examiner.trials.survey
     settings = trials.precision, trials.precision_met, False
     if examiner.few_samples and slabs.can_split(survey) and not survey.sorts:
-        module, device = trials.reference_for(trial), survey.protocol.device
-        standards = Runner(module, survey.protocol)(*(tensor.to(device) for tensor in trial.inputs))
+        module, standards = trials.reference_for(trial), independence.own_result(trials, trial)
         if [(t.shape, t.dtype) for t in outputs] == [(t.shape, t.dtype) for t in standards]:
             for samples in slabs.farthest_samples(survey, outputs, standards, 2 * examiner.few_samples[2].samples):
                 truth = slabs.truth_of(survey, module, trial.inputs, STOCK, samples)
-                yield truth.check(already_launched(slabs.outputs_of(survey, outputs, samples)), *settings)
-            return
+                outcome = truth.check(already_launched(slabs.outputs_of(survey, outputs, samples)), *settings)
+                own = slabs.outputs_of(survey, standards, samples)
+                if outcome.status == "failed" and independence.misses(trials, truth, own):
+                    trial = independence.undivided(trials, trial)
+                    break
+                yield outcome
+            else:
+                return
     yield trials.truth_of(trial).check(already_launched(outputs), *settings)
 
 

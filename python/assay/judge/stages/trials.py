@@ -111,6 +111,8 @@ class Trials:
         self.diagnoses = True
         self.deferrals: creation.Deferrals = {}
         self.kept_truths: KeptTruths | None = None
+        # By a trial's key: whether the truth of its few samples holds for the whole batch.
+        self.tilings_hold: dict[Hashable, bool] = {}
         # Whether a first call has given other bits than the calls after it.
         self.first_call_differs = False
         # Of the last first call, from PyTorch's own result.
@@ -199,22 +201,33 @@ class Trials:
         self.notes.append("The guards were left out: there is no memory for their copies of the tensors.")
         return self._launch(trial, answer, on_default_stream)
 
-    def check(
-        self, truth: Truth | Slabs, ask: Callable[[Callable[[Message], bool]], Message], measures: bool = False
-    ) -> Finding:
+    def check(self, trial: Trial, truth: Truth | Slabs, ask: Callable[[Callable[[Message], bool]], Message]) -> Finding:
         """`ask` gets the worker's reply, and is given what answers its questions."""
+        # The first samples of the tiles that failed. The report is on the last outputs if they fail, or else the first.
+        failed: list[int] = []
 
         def launch(is_acceptable: Callable[[Tensors], bool]) -> tuple[Tensors, dict[str, str]]:
-            reply = ask(lambda question: is_acceptable(self.receive(question["outputs"])))
+            def answer(question: Message) -> bool:
+                if not (passes := is_acceptable(self.receive(question["outputs"]))):
+                    failed.append(int(question["first_sample"]))
+                return passes
+
+            reply = ask(answer)
             outputs = self.receive(reply["outputs"])
-            if measures:
+            if any(failed) and not is_acceptable(outputs):
+                failed.clear()
+            if trial.first_call:
                 self.largest_errors = largest_errors(outputs, truth.stock_outputs)
             return outputs, reply["guards"]
 
         try:
-            return Finding.of(truth.check(launch, self.precision, self.precision_met, self.diagnoses))
+            outcome = truth.check(launch, self.precision, self.precision_met, self.diagnoses)
         except Mismatch as error:
             return Finding([str(error)])
+        finding = Finding.of(outcome)
+        if trial.tiling and finding.faults and any(verdict.worst is not None for verdict in outcome.wrong_outputs):
+            finding.faults[0] += "\n" + trial.tiling.explain(failed[0] if failed else 0)
+        return finding
 
     def run(self, trial: Trial, truth: Truth | Slabs, on_default_stream: bool = True) -> Finding:
         def ask(answer: Callable[[Message], bool]) -> Message:
@@ -223,4 +236,4 @@ class Trials:
             self.first_call_differs |= reply["first_call_differs"]
             return reply
 
-        return self.check(truth, ask, measures=trial.first_call)
+        return self.check(trial, truth, ask)

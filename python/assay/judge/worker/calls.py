@@ -61,8 +61,13 @@ class Calls:
             return {}
         return {"first call": "the first call is wrong, and later calls on the same inputs are right"}
 
-    def repeat_fault(self, right: Tensors, is_brief: bool = False) -> dict[str, str]:
+    def repeat_fault(self, right: Tensors, call_seconds: float, is_brief: bool = False) -> dict[str, str]:
         """Many calls on one module, for a fault that is rare."""
+        if is_brief and call_seconds >= BRIEF_REPEAT_SECONDS / 4:
+            return {}
+        # They could add nothing to a result that is wrong already.
+        if LEAST_REPEATS * call_seconds > REPEAT_SECONDS and not self.is_acceptable(right):
+            return {}
         inputs, farthest, start, count = self._copies(), Farthest(), time.monotonic(), 0
         with resettable_switches():
             # New tensors are then filled with NaN, and not with the last call's results.

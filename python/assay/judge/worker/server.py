@@ -33,7 +33,7 @@ from assay.judge.parameters import creation
 from assay.judge.parameters.counterparts import describe_held
 from assay.judge.result import BUILD_FAILS, CRASHED, DOES_NOT_COMPILE, INCONCLUSIVE, NEEDS_GPU, Halt
 from assay.judge.worker import parcels, race
-from assay.judge.worker.calls import BRIEF_REPEAT_SECONDS, Calls, overwrites_earlier_result
+from assay.judge.worker.calls import Calls, overwrites_earlier_result
 from assay.judge.worker.compilers import watch_compilers
 from assay.judge.worker.distances import distance
 from assay.judge.worker.extensions import Builder, CompileError
@@ -196,23 +196,23 @@ class Worker:
             self._announce("checking the guards", slow=True)
         return outputs
 
-    def _tiles(self, outputs: Tensors) -> list[Tensors]:
-        return self._tiling.tiles(outputs) if self._tiling else [outputs]
+    def _tiles(self, outputs: Tensors) -> dict[int, Tensors]:
+        return self._tiling.tiles(outputs) if self._tiling else {0: outputs}
 
-    def _ask_about(self, outputs: Tensors) -> bool:
-        self._send(question={"outputs": self._save(outputs)})
+    def _ask_about(self, tile: tuple[int, Tensors]) -> bool:
+        self._send(question={"first_sample": tile[0], "outputs": self._save(tile[1])})
         is_acceptable = bool(self._connection.recv())
         self._outgoing.clear()
         return is_acceptable
 
     def _is_acceptable(self, outputs: Tensors) -> bool:
-        return all(map(self._ask_about, self._tiles(outputs)))
+        return all(map(self._ask_about, self._tiles(outputs).items()))
 
     def _answer(self, outputs: Tensors, findings: dict[str, str]) -> Message:
-        first, *others = self._tiles(outputs)
+        first, *others = self._tiles(outputs).items()
         if others and self._ask_about(first) and not all(map(self._ask_about, others)):
             findings = findings | {"samples": "equal samples at different places in the batch: only some are right"}
-        return {"outputs": self._save(first), "guards": findings}
+        return {"outputs": self._save(first[1]), "guards": findings}
 
     def run(
         self,
@@ -234,8 +234,8 @@ class Worker:
         if first is not None and differs:
             findings = calls.first_call_fault(first, outputs) | findings
         del first
-        if not findings and (repeats or (on_default_stream and self._call_seconds < BRIEF_REPEAT_SECONDS / 4)):
-            findings = calls.repeat_fault(outputs, is_brief=not repeats)
+        if not findings and (repeats or on_default_stream):
+            findings = calls.repeat_fault(outputs, self._call_seconds, is_brief=not repeats)
         self._waits = True
         return self._answer(outputs, findings) | {"first_call_differs": differs}
 

@@ -19,13 +19,13 @@ class Tiling:
     def spread(self, inputs: Tensors) -> Tensors:
         return with_batch(inputs, self.input_axes, self.batch)
 
-    def tiles(self, outputs: Tensors) -> list[Tensors]:
-        """The first tile of the outputs, and those that differ most from it, if any does."""
+    def tiles(self, outputs: Tensors) -> dict[int, Tensors]:
+        """By their first samples: the first tile of the outputs, and those that differ most from it, if any does."""
         axes = [axis or 0 for axis in self.output_axes]
         if [out.shape[axis : axis + 1] for out, axis in zip(outputs, axes, strict=False)] != [(self.batch,)] * len(
             outputs
         ):
-            return [outputs]
+            return {0: outputs}
 
         def part(start: int, count: int) -> Tensors:
             return [output.narrow(axis, start, count) for output, axis in zip(outputs, axes, strict=False)]
@@ -37,4 +37,10 @@ class Tiling:
                 count = min(self.samples, self.batch - start)
                 halves = zip(part(start, count), part(count, self.samples - count), axes, strict=False)
                 farthest.offer(start, [torch.cat([own, lent], axis) for own, lent, axis in halves], first)
-        return [first, *farthest.results.values()]
+        return {0: first} | farthest.results
+
+    def explain(self, start: int) -> str:
+        """For a report on the tile from this sample on."""
+        last = min(start + self.samples, self.batch) - 1
+        counted = f", and an index counts from sample {start}" if start else ""
+        return f"the batch repeats {self.samples} samples; this is for samples {start} to {last}{counted}"
