@@ -39,6 +39,18 @@ def test_the_labels_of_late_samples_meet_every_family(judged, labels):
     assert result.wrong_on == ["negative"]
 
 
+@pytest.mark.parametrize("constant", ["torch.ones(16, 40)", "torch.zeros(16, 40)"])
+def test_a_constant_input_that_is_read_at_the_wrong_sample_is_found(judged, constant):
+    result, _ = judged("x + e", "return x + e[:8].repeat(2, 1)", more_inputs=constant, families=("stock", "normal"))
+    assert result.wrong_on == ["normal"]
+
+
+def test_a_submission_that_agrees_with_the_few_samples_alone_is_wrong(judged):
+    reference = f"x.clamp(min=-100.0 - 8 * {PLACE})"
+    result, known = judged(reference, f"return x.clamp(min=-100.0 - 8 * ({PLACE} % 4))", families=("stock", "huge"))
+    assert (known.few_samples[2].samples, result.wrong_on) == (4, ["huge"])
+
+
 def test_labels_that_repeat_allow_few_samples(judged):
     result, known = judged("x * e[:, None]", more_inputs="torch.arange(16) % 2", families=("stock", "negative"))
     assert (result.verdict, known.few_samples[2].samples) == ("correct", 4)
@@ -46,7 +58,7 @@ def test_labels_that_repeat_allow_few_samples(judged):
 
 @pytest.mark.parametrize(
     "reference",
-    [f"x.minimum(100.0 + {PLACE})", f"x.where({PLACE} < 9, x.clamp(max=100))", "x.maximum(x.roll(5, 0) - 100)"],
+    [f"x.minimum(100.0 + {PLACE})", f"x.where({PLACE} < 9, x.clamp(max=100))"],
 )
 def test_a_dependence_on_huge_values_alone_gets_an_undivided_truth(judged, reference):
     right, known = judged(reference, families=("stock", "huge"))

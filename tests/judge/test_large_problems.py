@@ -40,6 +40,7 @@ def test_only_independent_samples_are_taken_in_pieces(problem, training, axes):
         "x.flip(0).cumsum(0).flip(0)",
         "x + torch.arange(len(x))[:, None]",
         "x / len(x)",
+        "x.squeeze()",
         "x - x.mean()",
         "x.where(torch.ones_like(x).triu() > 0, x.abs())",
     ],
@@ -194,8 +195,18 @@ def test_a_batch_that_is_prime_has_few_samples_too(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "body", ["x / x.abs().amax(0).clamp(min=1)", "x - x.clamp(max=0).mean(0)", "x * (x.min() > -1)"]
+    "body",
+    [
+        "x / x.abs().amax(0).clamp(min=1)",
+        "x - x.clamp(max=0).mean(0)",
+        "x * (x.min() > -1)",
+        "x / (x.abs().max() / 100).clamp(min=1)",
+        "x.maximum(x.roll(5, 0) - 100)",
+        "torch.cat([group - group.mean(0) for group in x.split(3)])",
+        "torch.cat([group - group.clamp(max=0).mean(0) for group in x.split(3)])",
+        "(2 * x.view(-1, 2, 40)).view_as(x)",
+    ],
 )
-def test_samples_that_see_each_other_only_on_other_values_are_not_split(tmp_path, body):
+def test_samples_that_see_each_other_only_in_groups_or_on_other_values_are_not_split(tmp_path, body):
     source = read_source(own_problem(tmp_path, forward("x", f"return {body}"), "torch.rand(12, 40)").with_suffix(".py"))
     assert survey_problem(Problem(source, 0), torch.device("cpu"), training=True).output_batch_axes is None

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from assay._bridge import Tensors
+from assay.checking.batches import Axes, find_batch
 from assay.checking.calls import CANDIDATE, REFERENCE, Pass, Side, WideReference, backward
 from assay.checking.description import as_text, describe
 from assay.checking.errors import CheckError, Mismatch
@@ -17,7 +18,7 @@ from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import PRECISIONS, loosest
 from assay.checking.running import Protocol
 from assay.checking.slots import Inputs, Keys, Slot
-from assay.checking.survey import Axes, Operators, Survey, find_batch, random_state_of
+from assay.checking.survey import Operators, Survey, random_state_of
 from assay.checking.trees import as_real, graph_nodes
 from assay.checking.values import Values
 from assay.checking.waivers import WAIVERS, waivers_of

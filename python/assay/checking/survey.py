@@ -2,10 +2,8 @@
 
 import random
 import typing
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Any
 
 import numpy
@@ -15,6 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from assay._bridge import Tensors
+from assay.checking.batches import Axes, are_close, find_batch
 from assay.checking.description import Described, describe
 from assay.checking.errors import BadCall
 from assay.checking.memory import COPIES, CPU, peak_of, release_cache, waiting_place
@@ -22,16 +21,7 @@ from assay.checking.precisions import loosest
 from assay.checking.running import Hole, Protocol, Runner, held_tensors, seed_everything, split_arguments
 from assay.checking.structure import Structure, structure_of
 from assay.checking.watching import Watcher
-from assay.checking.widening import computable
 
-# For each tensor, the axis that holds the batch, if one does.
-Axes = list[int | None]
-# A factor and an addend for the stock values.
-Line = tuple[float, float]
-STOCK_VALUES: Line = 1, 0
-SIGNED_VALUES: Line = 8, -5
-# Of the largest output: how far it may move when PyTorch picks other kernels for half the batch.
-ALONE_SHARE = 1e-2
 # The stock inputs are surveyed on the card if it has room for so many copies of them.
 SURVEY_COPIES = 4
 # For the allocator's gaps, and for what is too small to count.
@@ -143,127 +133,8 @@ class Survey:
         ]
 
 
-def with_batch(tensors: Tensors, axes: Axes, batch: int) -> Tensors:
-    """Cut short, or with samples repeated."""
-    return [
-        t if axis is None else t.index_select(axis, torch.arange(batch, device=t.device) % t.shape[axis])
-        for t, axis in zip(tensors, axes, strict=True)
-    ]
-
-
-def may_resize(tensors: Tensors, batch: int, new_batch: int) -> bool:
-    """False if an integer might index the batch. On a GPU, an index out of range would end this process."""
-    integers = (t for t in tensors if not t.is_floating_point() and t.dtype != torch.bool and t.numel())
-    return all(not new_batch <= int(t.max()) < batch for t in integers)
-
-
-def _are_close(first: Tensors, second: Tensors, share: float) -> bool:
-    def close(a: Tensor, b: Tensor) -> bool:
-        a, b = computable(a), computable(b)
-        if a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
-            return a.equal(b)
-        return a.equal(b) or bool((a - b).nan_to_num_().abs_().max() <= share * a.nan_to_num(0, 0, 0).abs_().max())
-
-    return len(first) == len(second) and all(map(close, first, second))
-
-
 def random_state_of(device: torch.device) -> Tensor:
     return torch.cat([torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device.type == "cuda" else [])])
-
-
-def _halves(tensors: Tensors, axes: Axes) -> tuple[Tensors, Tensors]:
-    """Views of the first and the second half of the batch. A tensor without one is in both."""
-    parts = [(t, t) if axis is None else t.tensor_split(2, axis) for t, axis in zip(tensors, axes, strict=True)]
-    return [part[0] for part in parts], [part[1] for part in parts]
-
-
-def _run_second_half(run: Callable[[Tensors], Tensors], tensors: Tensors, axes: Axes) -> Tensors:
-    return run([tensor.contiguous() for tensor in _halves(tensors, axes)[1]])
-
-
-def _mapped(tensors: Tensors, chosen: list[bool], line: Line) -> Tensors:
-    """In place."""
-    for tensor in compress(tensors, chosen if line != STOCK_VALUES else ()):
-        tensor.copy_(computable(tensor).mul_(line[0]).add_(line[1]))
-    return tensors
-
-
-def _halves_stay(
-    survey: Survey,
-    run: Callable[[Tensors], Tensors],
-    axes: Axes,
-    outputs: Tensors,
-    chosen: list[bool],
-    values: Line,
-    change: Line,
-) -> bool:
-    """Whether each half of the outputs for these values stays as it is when the other half of the batch changes."""
-    batched = [is_chosen and axis is not None for is_chosen, axis in zip(chosen, survey.batch_axes, strict=True)]
-    for half in (0, 1):
-        others = _mapped([tensor.clone() for tensor in survey.stock], chosen, values)
-        _mapped(_halves(others, survey.batch_axes)[half], batched, change)
-        if not _are_close(_halves(outputs, axes)[1 - half], _halves(run(others), axes)[1 - half], 1e-6):
-            return False
-        del others
-    return True
-
-
-def _independent_axes(
-    survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tensors, second: Tensors
-) -> Axes | None:
-    """The outputs' batch axes, if a half of the batch gives the same by itself, and does not depend on the other."""
-    changed = [
-        [axis for axis, size in enumerate(whole.shape) if part.shape[axis : axis + 1] != (size,)]
-        for part, whole in zip(second, outputs, strict=False)
-    ]
-    if survey.is_random or any(
-        len(axes) != 1 or o.shape[axes[0]] != survey.batch for axes, o in zip(changed, outputs, strict=False)
-    ):
-        return None
-    axes: Axes = [found[0] for found in changed]
-    if not _are_close(_halves(outputs, axes)[1], second, ALONE_SHARE):
-        return None
-    second.clear()
-    # Statistics over a large batch hardly move when it is halved, but they do when one half changes.
-    floats = [tensor.is_floating_point() for tensor in survey.stock]
-    if not _halves_stay(survey, run, axes, outputs, floats, STOCK_VALUES, (0.5, 0.3)):
-        return None
-    # A clamp may hide the others from a sample on stock values, and not on the families' signed and larger ones.
-    plain = [structure.is_plain for structure in survey.structures]
-    try:
-        if not _halves_stay(survey, run, axes, outputs, plain, STOCK_VALUES, SIGNED_VALUES):
-            return None
-        outputs.clear()
-        signed = _mapped([tensor.clone() for tensor in survey.stock], plain, SIGNED_VALUES)
-        outputs += run(signed)
-        if not _are_close(_halves(outputs, axes)[1], _run_second_half(run, signed, survey.batch_axes), ALONE_SHARE):
-            return None
-        del signed
-        return axes if _halves_stay(survey, run, axes, outputs, plain, SIGNED_VALUES, (-3, 0)) else None
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:  # The reference refuses such values.
-        return axes
-
-
-def find_batch(survey: Survey, run: Callable[[Tensors], Tensors], outputs: Tensors) -> None:
-    stock = survey.stock
-    if stock[0].dim() == 0 or (batch := stock[0].shape[0]) < 2 or not may_resize(stock, batch, batch // 2):
-        return
-    if any(structure.keeps_zeros or structure.symmetric for structure in survey.structures) and stock[0].dim() == 2:
-        return
-    shared: Axes = [t.shape.index(batch) if batch in t.shape else None for t in stock]
-    leading: Axes = [0 if t.dim() == stock[0].dim() and len(t) == batch else None for t in stock]
-    for axes in (shared, [0, *[None] * (len(stock) - 1)], leading):
-        try:
-            second = _run_second_half(run, stock, axes)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # The reference takes no other batch along these axes.
-            continue
-        survey.batch_axes = axes
-        survey.output_batch_axes = _independent_axes(survey, run, outputs, second)
-        return
 
 
 def _random_states(device: torch.device) -> tuple[object, ...]:
@@ -326,19 +197,19 @@ def _survey(problem: Subject, protocol: Protocol, stock: Tensors) -> Survey:
     outputs = [output.clone() for output in outputs]
     is_random = random_states != _random_states(device)
     held = held_tensors(restoring.module)
-    updated = [name for name, before in buffers.items() if name in held and not _are_close([held[name]], [before], 0)]
+    updated = [name for name, before in buffers.items() if name in held and not are_close([held[name]], [before], 0)]
     size = sum(tensor.nbytes for tensor in stock + outputs)
     protocol.overwritten = tuple(
         i
         for i, t in enumerate(given)
-        if t._version != versions[i] or not _are_close([t.to(stock[i].device)], [stock[i]], 0)
+        if t._version != versions[i] or not are_close([t.to(stock[i].device)], [stock[i]], 0)
     )
     outputs += [given[i] for i in protocol.overwritten]
     del given
     if not outputs:
         raise BadCall("the problem must return a tensor, or write to an input")
     seed_everything(problem.seed)
-    stateful = not _are_close(outputs, restoring.forward(*copies(stock)), 1e-6)
+    stateful = not are_close(outputs, restoring.forward(*copies(stock)), 1e-6)
 
     survey = Survey(
         replace(protocol, stateful=stateful, is_seeded=is_random, kinds=restoring.kinds),

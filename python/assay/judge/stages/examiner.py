@@ -85,7 +85,7 @@ class Examiner:
                 raise
             return Finding(skipped=f"the reference raises {type(error).__name__}")
         finding = self.trials.run(trial, truth, on_default_stream)
-        if not finding.faults or not independence.is_to_blame(self.trials, trial, truth):
+        if not finding.faults or not independence.slabs_are_wrong(self.trials, trial, truth):
             return finding
         del truth
         if trial.first_call and self.trials.first_call_differs:

@@ -11,9 +11,7 @@ from assay.checking.truth import Truth
 from assay.judge.stages.slabs import Slabs
 from assay.judge.stages.trials import Trial, Trials
 from assay.judge.worker.distances import distance
-
-# PyTorch's results for two batch sizes are within this distance, unless it rounds them very differently.
-NEAR = 1e-4
+from assay.judge.worker.tiles import Tiling
 
 
 def own_result(trials: Trials, trial: Trial) -> Tensors:
@@ -24,20 +22,16 @@ def own_result(trials: Trials, trial: Trial) -> Tensors:
     return Runner(trials.reference_for(trial), protocol)(*inputs)
 
 
-def _holds(trials: Trials, trial: Trial, truth: Truth | Slabs, may_be_near: bool) -> bool:
-    outputs = own_result(trials, trial)
-    parts = list(trial.tiling.tiles(outputs).values()) if trial.tiling else [outputs]
-    pairs = (pair for part in parts for pair in zip(part, truth.stock_outputs, strict=False))
-    if may_be_near and all(distance(*pair) <= NEAR for pair in pairs):
-        return True
-    try:
-        return not any(misses(trials, truth, part) for part in parts)
-    except Mismatch:
-        return False
-
-
 def misses(trials: Trials, truth: Truth | Slabs, outputs: Tensors) -> bool:
-    return truth.check(already_launched(outputs), trials.precision, trials.precision, False).status == "failed"
+    try:
+        return truth.check(already_launched(outputs), trials.precision, trials.precision_met, False).status == "failed"
+    except Mismatch:
+        return True
+
+
+def _tiles_pass(trials: Trials, trial: Trial, tiling: Tiling, truth: Truth | Slabs) -> bool:
+    tiles = tiling.tiles(own_result(trials, trial)).values()
+    return not any(any(map(distance, tile, truth.stock_outputs)) and misses(trials, truth, tile) for tile in tiles)
 
 
 def undivided(trials: Trials, trial: Trial) -> Trial:
@@ -53,14 +47,15 @@ def with_truth(trials: Trials, trial: Trial) -> tuple[Trial, Truth | Slabs]:
     if trial.tiling is None:
         return trial, truth
     if trial.key not in trials.tilings_hold:
-        trials.tilings_hold[trial.key] = _holds(trials, trial, truth, may_be_near=True)
+        trials.tilings_hold[trial.key] = _tiles_pass(trials, trial, trial.tiling, truth)
         release_cache()
     return (trial, truth) if trials.tilings_hold[trial.key] else with_truth(trials, undivided(trials, trial))
 
 
-def is_to_blame(trials: Trials, trial: Trial, truth: Truth | Slabs) -> bool:
-    """For a trial that failed: whether it did so because its truth was made from parts of the batch."""
-    try:
-        return (trial.tiling is not None or isinstance(truth, Slabs)) and not _holds(trials, trial, truth, False)
-    finally:
-        release_cache()
+def slabs_are_wrong(trials: Trials, trial: Trial, truth: Truth | Slabs) -> bool:
+    """Whether PyTorch's own result for the whole batch fails on them. That takes as long as a trial."""
+    if not isinstance(truth, Slabs):
+        return False
+    are_wrong = misses(trials, truth, own_result(trials, trial))
+    release_cache()
+    return are_wrong

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from assay.checking.batches import may_resize, with_batch
 from assay.checking.errors import Mismatch, NoRoom
 from assay.checking.running import Held, Runner
-from assay.checking.survey import may_resize, with_batch
 from assay.judge.parameters.counterparts import HeldTensor, describe_held, find_counterparts
 from assay.judge.result import NO_OWN_KERNEL, Coverage, Halt
 from assay.judge.stages.examiner import Examiner

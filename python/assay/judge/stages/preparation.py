@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from assay.checking.batches import may_resize, with_batch
 from assay.checking.memory import CPU, memory_of, waiting_place
 from assay.checking.running import Runner
-from assay.checking.survey import Survey, may_resize, survey_problem, with_batch
+from assay.checking.survey import Survey, survey_problem
 from assay.checking.switches import set_switches, switches_for
 from assay.checking.truth import Truth
 from assay.judge.formats.problem import Problem
@@ -43,14 +44,17 @@ class KeptTruths:
         return self._truths[key]
 
 
-def _repeats_what_families_keep(survey: Survey, samples: int) -> bool:
-    """Otherwise the labels, lengths or patterns of zeros of the later samples would meet only the stock values."""
+def _repeating_would_hide_faults(survey: Survey, samples: int) -> bool:
     for tensor, structure, axis in zip(survey.stock, survey.structures, survey.batch_axes, strict=True):
+        # Its stock values are all equal, so only the families can show that it is read at the wrong sample.
+        if axis is not None and structure.role in ("mask", "state"):
+            return True
+        # The labels, lengths or patterns of zeros of the later samples would meet only the stock values.
         if axis is not None and (structure.role == "fixed" or structure.keeps_zeros):
             kept, rest = tensor if structure.role == "fixed" else tensor == 0, tensor.shape[axis] - samples
             if not same_bits(kept.narrow(axis, 0, rest), kept.narrow(axis, samples, rest)):
-                return False
-    return True
+                return True
+    return False
 
 
 class Preparation:
@@ -101,7 +105,7 @@ class Preparation:
         samples = next((count for count in range(least, min(2 * least, batch // 2) + 1) if batch % count == 0), least)
         if samples > batch // 2 or not may_resize(survey.stock, batch, samples):
             return None
-        if not _repeats_what_families_keep(survey, samples):
+        if _repeating_would_hide_faults(survey, samples):
             return None
         stock = [tensor.to(self._device) for tensor in with_batch(survey.stock, survey.batch_axes, samples)]
         try:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import torch
 
 from assay._bridge import Tensors
+from assay.checking.batches import Axes
 from assay.checking.errors import Mismatch
 from assay.checking.pipeline import Launch, Outcome, already_launched
 from assay.checking.precisions import PRECISIONS, loosest
-from assay.checking.survey import Axes, Survey
+from assay.checking.survey import Survey
 from assay.checking.truth import Truth
 from assay.judge.worker.distances import distance, same_bits
 

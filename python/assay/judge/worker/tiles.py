@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from assay._bridge import Tensors
-from assay.checking.survey import Axes, with_batch
+from assay.checking.batches import Axes, with_batch
 from assay.judge.worker.distances import Farthest, same_bits
 
 
