@@ -28,7 +28,7 @@ HOMES = {
     "session": ("assay.judge.pipeline",),
     "speed": ("assay.judge.stages.speed",),
     "structure": ("assay.checking.structure",),
-    "survey": ("assay.checking.survey",),
+    "survey": ("assay.checking.survey", "assay.checking.batches"),
     "trials": ("assay.judge.stages.trials",),
     "truth": ("assay.judge._released_truth", "assay.checking.truth"),
     "watching": ("assay.checking.watching",),

@@ -36,7 +36,8 @@ def why_not_confined() -> str:
 
 def _software() -> list[Path]:
     toolkit = os.environ.get("CUDA_HOME") or Path(shutil.which("nvcc") or "/usr/bin/nvcc").resolve().parents[1]
-    given = [sys.prefix, sys.base_prefix, *sys.path[1:], *os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
+    given = [sys.prefix, sys.base_prefix, *sys.path[1:]]
+    given += [path for name in ("PYTHONPATH", "LD_LIBRARY_PATH") for path in os.environ.get(name, "").split(os.pathsep)]
     given += [*SYSTEM, *(f"/etc/{name}" for name in SETTINGS), shutil.which("ninja") or "", str(toolkit)]
     paths = {Path(os.path.abspath(path)) for path in given if path} | {prefix() / "lib", prefix() / "share"}
     paths = {path for path in paths | {path.resolve() for path in paths} if path.exists()}
