@@ -95,7 +95,7 @@ def verdict_in_process(folder, code, **options):
     ("line", "evidence"),
     [
         ("pass", None),
-        ("y[11, 2, 5] = 2", "output from sample 10 on"),
+        ("y[11, 2, 5] = 2", "output from sample 11 on"),
         ("y = y[:11]", "the shape is [11, 3, 25], but should be [12, 3, 25]"),
         ("y = y.double()", "the type is float64"),
         ("y = (y, y)", "there are 2, but should be 1"),
@@ -202,6 +202,7 @@ def test_a_batch_that_is_prime_has_few_samples_too(tmp_path, monkeypatch):
         "x * (x.min() > -1)",
         "x / (x.abs().max() / 100).clamp(min=1)",
         "x.maximum(x.roll(5, 0) - 100)",
+        "x + 0 * x.exp().sum()",
         "torch.cat([group - group.mean(0) for group in x.split(3)])",
         "torch.cat([group - group.clamp(max=0).mean(0) for group in x.split(3)])",
         "(2 * x.view(-1, 2, 40)).view_as(x)",

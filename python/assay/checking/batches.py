@@ -45,7 +45,11 @@ def are_close(first: Tensors, second: Tensors, share: float) -> bool:
         a, b = computable(a), computable(b)
         if a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
             return a.equal(b)
-        return a.equal(b) or bool((a - b).nan_to_num_().abs_().max() <= share * a.nan_to_num(0, 0, 0).abs_().max())
+        if a.equal(b):
+            return True
+        if not a.isnan().equal(b.isnan()):
+            return False
+        return bool((a - b).nan_to_num_().abs_().max() <= share * a.nan_to_num(0, 0, 0).abs_().max())
 
     return len(first) == len(second) and all(map(close, first, second))
 

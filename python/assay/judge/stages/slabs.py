@@ -63,8 +63,7 @@ def slabs_for(survey: Survey, memory: int) -> list[range]:
     if survey.output_bytes <= WHOLE_SHARE * memory or not can_split(survey):
         return []
     batch = survey.batch or 0
-    # A reference may squeeze a batch of one away.
-    count = min(batch // 2, int(SLABS_A_SHARE * survey.output_bytes / (WHOLE_SHARE * memory)))
+    count = min(batch, int(SLABS_A_SHARE * survey.output_bytes / (WHOLE_SHARE * memory)))
     return [range(batch * i // count, batch * (i + 1) // count) for i in range(count)]
 
 
