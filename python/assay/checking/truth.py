@@ -23,6 +23,8 @@ HOST_BYTES_IN_PIECES = 6
 HOST_BYTES_WHOLE = 14
 # For each element of a parameter or buffer: a copy from the card, and two in float64 for every piece.
 HOST_BYTES_A_WEIGHT = 20
+# The weights wait on the card if the kernel's own copies fit beside them. Each trip to the host takes 0.5 s a GB.
+WEIGHT_COPIES = 3
 COMPARISON_BYTES = 2**31
 # With larger inputs and outputs, the truth is kept for one precision at a time.
 MOST_BYTES_FOR_SEVERAL = 2**28
@@ -43,7 +45,8 @@ class Truth:
         # PyTorch's own result, in the problem's types.
         self.stock_outputs = self._orders.outputs if self._orders else run()
         runner.reset()
-        home = waiting_place(survey.home, sum(tensor.nbytes for tensor in held_tensors(module).values()))
+        weight_bytes = sum(tensor.nbytes for tensor in held_tensors(module).values())
+        home = waiting_place(survey.home, weight_bytes, WEIGHT_COPIES)
         self._runner = Runner(module, replace(protocol, device=home, dtype=None, kinds=None), keeps_values=False)
         self._held = held_tensors(module)
         self._expected: dict[tuple[str, bool], Derived] = {}

@@ -19,10 +19,10 @@ def _role(slot: Slot, value: torch.Tensor) -> str:
 
 
 class Families(InputFamilies):
-    def __init__(self, survey: Survey, slots: list[Slot], values: Pins) -> None:
-        """A family's values wait on the device that `values` lie on."""
+    def __init__(self, survey: Survey, slots: list[Slot], values: Pins, home: torch.device | None = None) -> None:
+        """A family's values wait at `home`, or else on the device that `values` lie on."""
         super().__init__(survey)
-        self._values = values
+        self._values, self._home = values, home
         self._latest: tuple[str, Pins] = STOCK, values
         self._slots = {slot.key: slot for slot in slots if is_varied(slot, survey.protocol.training)}
         self._parameters: list[Described] = []
@@ -55,7 +55,7 @@ class Families(InputFamilies):
 
     def _varied(self, family: str) -> Pins:
         varied = [described for described in self._parameters if described.role != "fixed"]
-        values = {d.name: self._generate(d, family).to(self._values[d.name].device) for d in varied}
+        values = {d.name: self._generate(d, family).to(self._home or self._values[d.name].device) for d in varied}
         for key, value in values.items():
             if (constant := self._slots[key].constant) not in (None, 0, 1):
                 value.mul_(constant or 1)

@@ -26,6 +26,8 @@ KEPT_SHARE = 0.2
 # Beyond twice this size, the families other than stock have only about so many bytes of distinct samples.
 FEW_SAMPLES_BYTES = 2**25
 LEAST_SAMPLES = 4
+# Copies of the weights in a trial: the family's values, the reference's, two in the worker, and five for the truth.
+VARIED_COPIES = 9
 
 
 class KeptTruths:
@@ -65,7 +67,8 @@ class Preparation:
         self.seed = options.seed
         self.deferrals: creation.Deferrals = {}
         self.slots, values = creation.record(self.problem.reference, self.deferrals if device.type == "cuda" else None)
-        home = waiting_place(device, sum(value.nbytes for value in values.values()))
+        size = sum(value.nbytes for value in values.values())
+        home, self._home_of_varied = waiting_place(device, size), waiting_place(device, size, VARIED_COPIES)
         self._values = {key: value.to(home) for key, value in values.items()}
         self._keeps_truths = keeps_truths
         self.has_constant_output: bool | None = None
@@ -93,7 +96,7 @@ class Preparation:
 
     @cached_property
     def families(self) -> Families:
-        return Families(self.survey, self.slots, self._values)
+        return Families(self.survey, self.slots, self._values, self._home_of_varied)
 
     @cached_property
     def few_samples(self) -> tuple[Survey, Families, Tiling] | None:
@@ -115,4 +118,4 @@ class Preparation:
         size, scratch = (count * samples // batch for count in (survey.size, survey.largest_intermediate))
         few = replace(survey, stock=stock, home=self._device, size=size, largest_intermediate=scratch)
         tiling = Tiling(survey.batch_axes, survey.output_batch_axes, batch, samples)
-        return few, Families(few, self.slots, self._values), tiling
+        return few, Families(few, self.slots, self._values, self._home_of_varied), tiling
