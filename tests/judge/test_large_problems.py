@@ -1,8 +1,10 @@
 """Truth in pieces, and the judge's own lack of memory."""
 
+import gc
 import json
 from dataclasses import replace
 from types import SimpleNamespace
+from weakref import WeakSet
 
 import psutil
 import pytest
@@ -11,6 +13,7 @@ from judging import PROBLEMS, judge, own_problem, written
 from submissions import forward
 
 from assay.checking.survey import HEADROOM, survey_problem
+from assay.checking.truth import Truth
 from assay.judge.formats.problem import Problem
 from assay.judge.job import Options, read_source
 from assay.judge.pipeline import Session
@@ -117,6 +120,28 @@ def test_the_timed_sample_that_differs_most_gets_the_verdict(tmp_path, monkeypat
     code = forward("x", "y = F.max_pool1d(x, 2)", f"y[{sample}, 1, 3] += 1e-3 * {is_timed}", "return y")
     result = verdict_in_process(tmp_path, code, families=("stock",))
     assert (result.wrong_on, result.speed) == (["timing"], None)
+
+
+@pytest.mark.parametrize("in_slabs", [False, True])
+@pytest.mark.parametrize("line", ["pass", "assert x.is_contiguous()", "assert len(x) == 12", "x = x.relu()"])
+def test_no_truth_waits_for_the_garbage_collector(tmp_path, monkeypatch, in_slabs, line):
+    """It would hold gigabytes of the card meanwhile."""
+    alive, counts, construct = WeakSet(), [], Truth.__init__
+
+    def noting(truth, *arguments):
+        alive.add(truth)
+        counts.append(len(alive))
+        construct(truth, *arguments)
+
+    monkeypatch.setattr(Truth, "__init__", noting)
+    if in_slabs:
+        monkeypatch.setattr("assay.judge.stages.trials.memory_of", lambda device: 1)
+    gc.disable()
+    try:
+        verdict_in_process(tmp_path, forward("x", line, "return F.max_pool1d(x, 2)"))
+        assert (len(alive), max(counts)) == (0, 3 if in_slabs else 2)
+    finally:
+        gc.enable()
 
 
 def test_a_fault_in_the_last_piece_is_found(tmp_path):

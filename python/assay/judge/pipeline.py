@@ -35,6 +35,16 @@ def device_for(options: Options) -> torch.device:
     return torch.device(name)
 
 
+def _note_constancy(known: Preparation, examiner: Examiner) -> None:
+    if known.has_constant_output is None:
+        known.has_constant_output = has_constant_output(examiner.trials, examiner.trial(STOCK, whole=False))
+    examiner.result.constant_output = known.has_constant_output
+    if known.has_constant_output:
+        examiner.result.notes.append(
+            "The problem's output is constant: it does not depend on the inputs, so a speedup means little."
+        )
+
+
 class Session:
     def __init__(self, problem: Source, submission: Source, options: Options, worker: WorkerProcess) -> None:
         # Set it to that of an earlier session with the same problem and options, to reuse its truths.
@@ -104,14 +114,10 @@ class Session:
         examiner.restart, examiner.fails_fast = partial(self._restart, trials), options.fail_fast
         examiner.few_samples = known.few_samples
         examiner.may_give_up = options.precision is None and survey.precision == "tf32"
-        if known.has_constant_output is None:
-            known.has_constant_output = has_constant_output(trials, examiner.trial(STOCK, whole=False))
-        result.constant_output = known.has_constant_output
-        if result.constant_output:
-            result.notes.append(
-                "The problem's output is constant: it does not depend on the inputs, so a speedup means little."
-            )
-        examiner.examine(options.families)
+        steps = [partial(_note_constancy, known, examiner), partial(examiner.examine, options.families)]
+        # Where inputs wait on the host, that note can take a minute, and must not delay a refusal for lack of memory.
+        for step in steps if survey.home == self._device else reversed(steps):
+            step()
         if result.verdict == CORRECT:
             check_gradients(examiner, with_parameters=options.backward)
         if result.verdict == CORRECT and not options.no_bench:

@@ -7,11 +7,13 @@ from functools import partial
 from assay.checking.batches import may_resize, with_batch
 from assay.checking.errors import Mismatch, NoRoom
 from assay.checking.running import Held, Runner
+from assay.checking.truth import Truth
 from assay.judge.parameters.counterparts import HeldTensor, describe_held, find_counterparts
 from assay.judge.result import NO_OWN_KERNEL, Coverage, Halt
 from assay.judge.stages.examiner import Examiner
 from assay.judge.stages.independence import with_truth
-from assay.judge.stages.trials import LARGE_BYTES, RESIZED
+from assay.judge.stages.slabs import Slabs
+from assay.judge.stages.trials import LARGE_BYTES, RESIZED, Trial, Trials
 from assay.judge.worker.calls import overwrites_earlier_result, viewable
 from assay.judge.worker.process import Message, OutOfMemory
 
@@ -50,26 +52,26 @@ class _Refused(Exception):
     """The submission raised an exception, which is a fair answer to a view."""
 
 
+def _faults_on_view(trials: Trials, trial: Trial, truth: Truth | Slabs, view: str, chosen: list[int]) -> list[str]:
+    def ask(answer: Callable[[Message], bool]) -> Message:
+        if "refused" in (reply := trials.worker.ask("on_views", answer, view=view, chosen=chosen)):
+            raise _Refused
+        return reply
+
+    try:
+        return trials.check(trial, truth, ask).faults
+    except _Refused:
+        # A refusal of one input would hide what it does with the others.
+        return [fault for i in chosen if len(chosen) > 1 for fault in _faults_on_view(trials, trial, truth, view, [i])]
+
+
 def _views(examiner: Examiner) -> str:
     trials = examiner.trials
     trial, truth = with_truth(trials, examiner.trial(examiner.ordinary_family))
     trials.prepare(trial)
-
-    def faults(view: str, chosen: list[int]) -> list[str]:
-        def ask(answer: Callable[[Message], bool]) -> Message:
-            if "refused" in (reply := trials.worker.ask("on_views", answer, view=view, chosen=chosen)):
-                raise _Refused
-            return reply
-
-        try:
-            return [f"with {view} inputs, {fault}" for fault in trials.check(trial, truth, ask).faults]
-        except _Refused:
-            # A refusal of one input would hide what it does with the others.
-            return [fault for i in chosen if len(chosen) > 1 for fault in faults(view, [i])]
-
     for view in ("transposed", "sliced", "strided"):
-        if (chosen := viewable(view, trial.inputs)) and (found := faults(view, chosen)):
-            return found[0]
+        if (chosen := viewable(view, trial.inputs)) and (found := _faults_on_view(trials, trial, truth, view, chosen)):
+            return f"with {view} inputs, {found[0]}"
     return ""
 
 

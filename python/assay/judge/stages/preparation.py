@@ -67,8 +67,7 @@ class Preparation:
         self.seed = options.seed
         self.deferrals: creation.Deferrals = {}
         self.slots, values = creation.record(self.problem.reference, self.deferrals if device.type == "cuda" else None)
-        size = sum(value.nbytes for value in values.values())
-        home, self._home_of_varied = waiting_place(device, size), waiting_place(device, size, VARIED_COPIES)
+        home = waiting_place(device, sum(value.nbytes for value in values.values()))
         self._values = {key: value.to(home) for key, value in values.items()}
         self._keeps_truths = keeps_truths
         self.has_constant_output: bool | None = None
@@ -93,6 +92,12 @@ class Preparation:
         options = self._options
         dtype = getattr(torch, DTYPES[options.dtype]) if options.dtype else None
         return survey_problem(self, self._device, not options.eval, dtype)
+
+    @cached_property
+    def _home_of_varied(self) -> torch.device:
+        """A family's values may fit the card even where the initial ones wait on the host."""
+        size = sum(value.nbytes for value in self._values.values() if value.is_cpu)
+        return waiting_place(self._device, size, VARIED_COPIES)
 
     @cached_property
     def families(self) -> Families:

@@ -80,12 +80,13 @@ def measure_speed(examiner: Examiner, workers: int = 1) -> None:
         return
     if was_shared or _is_shared(device, workers):
         result.notes.append("Another process had the GPU open during the timing, which can distort the speedup.")
-    for number, name in reply["rounds"]:
+    rounds = [(number, trials.receive(name)) for number, name in reply["rounds"]]
+    # The truth may need the worker's memory.
+    trials.worker.ask("release")
+    for number, outputs in rounds:
         trial = replace(stock, inputs=inputs_for_round(structures, stock.inputs, number), key=None)
         try:
-            fault = next(
-                (o.report for o in _outcomes(examiner, trial, trials.receive(name)) if o.status == "failed"), ""
-            )
+            fault = next((o.report for o in _outcomes(examiner, trial, outputs) if o.status == "failed"), "")
         except Mismatch as error:
             fault = str(error)
         if fault:

@@ -157,10 +157,15 @@ class Worker:
         slots, _ = creation.record(self._construct, deferrals, keep=lambda t: torch.empty(t.shape, device="meta"))
         return {"slots": list(map(asdict, slots)), "uses_cuda": self._builder.uses_cuda, "errors": self._builder.errors}
 
-    def expect(self, contents: parcels.Contents) -> Message:
-        """Makes room on the card for the next trial's inputs."""
+    def release(self) -> Message:
+        """Drops the trial's inputs. Like any request, it also ends the loan of the last outputs."""
         self._inputs = self._calls.inputs = []
         self._reference_pins: creation.Pins = {}
+        return {}
+
+    def expect(self, contents: parcels.Contents) -> Message:
+        """Makes room on the card for the next trial's inputs."""
+        self.release()
         self._incoming, ticket = parcels.create(contents) or ([], None)
         return {"ticket": ticket}
 
