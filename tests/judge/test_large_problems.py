@@ -186,6 +186,19 @@ def test_the_judges_lack_of_memory_is_inconclusive(tmp_path, monkeypatch, proble
     assert cause in result.evidence[0]
 
 
+@pytest.mark.parametrize(("available", "verdict", "calls"), [(2**34, "correct", 1), (10_000, "inconclusive", 0)])
+def test_inputs_that_wait_on_the_host_are_refused_before_the_test_for_a_constant_output(
+    tmp_path, monkeypatch, available, verdict, calls
+):
+    asked = []
+    # With an index, it counts as another device than the problem's.
+    monkeypatch.setattr("assay.checking.survey._home", lambda survey, peak: torch.device("cpu", 0))
+    monkeypatch.setattr("assay.judge.pipeline.has_constant_output", lambda *arguments: not asked.append(1))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=available, total=2**34))
+    result = verdict_in_process(tmp_path, "ModelNew = Model", families=("stock",), no_bench=True)
+    assert (result.verdict, len(asked), result.constant_output) == (verdict, calls, bool(calls))
+
+
 def test_a_parcel_keeps_values_types_and_layouts(monkeypatch):
     memory = torch.empty(4096, dtype=torch.uint8)
     stand_in = SimpleNamespace(share_memory=lambda n: (memory[:n], []), open_memory=lambda handle, n: memory[:n])

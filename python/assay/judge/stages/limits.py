@@ -32,10 +32,6 @@ def _batch(size: int, examiner: Examiner) -> str:
     trial = trial.varied(size, family=RESIZED, first_call=True)
     if trial.tiling and size > trial.tiling.samples:
         trial.tiling = replace(trial.tiling, batch=size)
-    elif not trial.tiling and size + 1 == survey.batch:
-        # A copy of nearly all the inputs could take the room that the truth needs.
-        pairs = zip(trial.inputs, survey.batch_axes, strict=True)
-        trial.inputs = [t if axis is None else t.narrow(axis, 0, size).contiguous() for t, axis in pairs]
     else:
         trial.inputs, trial.tiling = with_batch(trial.inputs, survey.batch_axes, size), None
     faults = examiner.attempt(trial).faults
