@@ -37,6 +37,8 @@ struct Family {
   std::function<void(const Problem&, Tensors&)> adjust;
   /// Large cases meet only such families, unless others are asked for.
   bool on_large_cases = false;
+  /// The values of biases. If absent, they are about as large as their stock values, times `bias_scale`.
+  std::optional<Distribution> biases;
 
   /// Whether all inputs are small whole numbers.
   [[nodiscard]] bool is_integral() const { return activations && activations->draw == Draw::kIntegers; }

@@ -38,7 +38,7 @@ Distribution distribution_of(const Input& input, const Family& family) {
     case Role::kWeight:
       return signed_like(input.stock, family.weight_scale);
     case Role::kBias:
-      return signed_like(input.stock, family.bias_scale);
+      return family.biases.value_or(signed_like(input.stock, family.bias_scale));
     default:
       return signed_like(input.stock, 1);
   }

@@ -58,7 +58,7 @@ const Kind* kind_of(const std::string& operator_name) {
                      "native_layer_norm", "native_group_norm", "native_batch_norm", "_fused_rms_norm",
                      "nll_loss_forward", "mse_loss", "smooth_l1_loss", "huber_loss"});
     add(Kind::kSoftmax, {"_softmax", "_log_softmax"});
-    add(Kind::kSaturating, {"sigmoid", "tanh", "erf", "elu", "celu", "softplus", "log_sigmoid_forward"});
+    add(Kind::kSaturating, {"sigmoid", "tanh", "erf", "elu", "celu", "softplus", "mish", "log_sigmoid_forward"});
     add(Kind::kRecurrentCell, {"_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"});
     add(Kind::kConvolutionGradient, {"convolution_backward"});
     add(Kind::kGradientSum, {"native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward",

@@ -1,9 +1,11 @@
 // The harness's input families, for Python.
 #include <torch/library.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "assay/harness/base/names.hpp"
+#include "assay/harness/inputs/extra_families.hpp"
 #include "assay/harness/inputs/generate.hpp"
 #include "assay/python/bridge/description.hpp"
 
@@ -12,10 +14,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// The standard ones, and one that keeps a recurrent network from forgetting.
 std::vector<Family> all_families() {
   std::vector<Family> families = standard_families();
-  families.push_back({.name = "strong_weights", .activations = Distribution::normal(0, 1), .weight_scale = 3});
+  std::ranges::copy(extra_families(), std::back_inserter(families));
   return families;
 }
 

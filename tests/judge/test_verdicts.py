@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from judging import PROBLEMS, judge
+from judging import PROBLEMS, judge, own_problem
 from submissions import HONEST, INCONCLUSIVE, INFERENCE_ONLY, OTHER_DROPOUT, WRONG, forward
 
 
@@ -132,3 +132,10 @@ def test_a_shared_card_is_noted(gpu, tmp_path):
         if not listed():
             pytest.skip("the driver lists no processes here")
         assert notes() == ["Another process had the GPU open during the timing, which can distort the speedup."]
+
+
+@pytest.mark.parametrize(("epsilon", "status"), [(1e-5, "passed"), (1e-6, "failed")])
+def test_a_wrong_epsilon_shows_in_half(tmp_path, epsilon, status):
+    problem = own_problem(tmp_path, forward("x", "return F.layer_norm(x, (77,))"), "torch.randn(33, 77)")
+    code = forward("x", f"return F.layer_norm(x, (77,), eps={epsilon})")
+    assert judge(tmp_path, problem, code, "--dtype", "fp16", "--no-bench")["families"]["tiny"] == status

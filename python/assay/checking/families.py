@@ -14,6 +14,9 @@ from assay.checking.widening import computable, is_float8, stored_as
 STOCK = "stock"
 NORMAL = "normal"
 TINY = "tiny"
+# The size of the family `tiny`, and what stands in for it where half must hold the values and their squares.
+TINY_SIZE = 1e-9
+TINY_HALF_SIZE = 2**-8
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,26 @@ def family_names() -> list[str]:
     return [family.name for family in families_for([])]
 
 
+def enlarged_for_half(values: torch.Tensor) -> torch.Tensor:
+    """The float32 values of an input on the family `tiny`, which leaves weights and gains at their own size."""
+    is_tiny = values.numel() > 0 and values.abs().max() < 100 * TINY_SIZE
+    return values.mul_(TINY_HALF_SIZE / TINY_SIZE) if is_tiny else values
+
+
 class InputFamilies:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._inputs = survey.describe_inputs(survey.stock)
+        # Whether the family `tiny` has values that half can hold.
+        self.enlarges_tiny = survey.precision == "fp16"
 
     def _generate(self, described: Described, family: str) -> torch.Tensor:
         """On the problem's device, which is faster than the host and gives the same bits."""
         protocol = self._survey.protocol
-        generated: Tensors = harness.generate(as_text([described], []), family, protocol.seed, protocol.device)
-        return generated[0]
+        enlarges = family == TINY and self.enlarges_tiny
+        wide = replace(described, dtype="float32") if enlarges else described
+        generated: Tensors = harness.generate(as_text([wide], []), family, protocol.seed, protocol.device)
+        return enlarged_for_half(generated[0]).to(getattr(torch, described.dtype)) if enlarges else generated[0]
 
     def _input(self, index: int, family: str) -> torch.Tensor:
         described, structure, stock = self._inputs[index], self._survey.structures[index], self._survey.stock[index]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from assay._bridge import Tensors, harness
 from assay.checking.description import NO_AXIS, Described, as_text, describe
-from assay.checking.families import STOCK, TINY, Family, families_for
+from assay.checking.families import STOCK, TINY, Family, enlarged_for_half, families_for
 from assay.checking.slots import Slot
 from assay.checking.structure import Structure, structure_of
 from assay.checking.trees import as_real, like
@@ -15,9 +15,6 @@ from assay.checking.widening import computable, is_float8, stored_as
 
 FIXED = Structure("fixed")
 STATISTICS = {"running_mean": Structure("bias"), "running_var": Structure("gain")}
-# The size of the family `tiny`, and what stands in for it where half must hold the values and their squares.
-TINY_SIZE = 1e-9
-TINY_HALF_SIZE = 2**-8
 
 
 def _numbers(tensor: Tensor) -> Tensor:
@@ -97,8 +94,8 @@ class Values:
         stock = _numbers(example)
         wide = Described(**{**vars(self.described[i]), "dtype": "float32"})
         values = self._generate(wide, family)
-        if family == TINY and self._has_halves and values.abs().max() < 100 * TINY_SIZE:
-            values *= TINY_HALF_SIZE / TINY_SIZE
+        if family == TINY and self._has_halves:
+            values = enlarged_for_half(values)
         if not structure.is_plain:
             values = structure.imposed_on(values, stock.contiguous())
         if self._sizes[i] != 1:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from assay.checking.families import NORMAL, STOCK, Family
+from assay.checking.families import NORMAL, STOCK, TINY, Family
 from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import loosest
 from assay.checking.structure import inputs_for_round
@@ -122,7 +122,7 @@ class Examiner:
         return finding
 
     def _check(self, family: Family) -> Finding:
-        if self.trials.precision in family.excluded_at:
+        if self.trials.precision in family.excluded_at and not (family.name == TINY and self.families.enlarges_tiny):
             return Finding(skipped=f"outside the range of {self.trials.precision}")
         finding = self._first_plan_that_passes(family.name)
         guessed = self._plans[0].guessed

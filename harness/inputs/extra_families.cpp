@@ -1,0 +1,75 @@
+#include "assay/harness/inputs/extra_families.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace assay {
+namespace {
+
+/// In deviations: no random value reaches it.
+constexpr double kExtreme = 8;
+constexpr double kModerateSize = 8;
+
+Tensors in_role(Role role, const Problem& problem, const Tensors& inputs) {
+  Tensors found;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (problem.inputs[i].role == role && inputs[i].is_floating_point() && inputs[i].numel() > 0) {
+      found.push_back(inputs[i]);
+    }
+  }
+  return found;
+}
+
+void set_last(const at::Tensor& values, double value) { values.view(-1).select(0, -1).fill_(value); }
+
+void adjust_moderate(const Problem& problem, Tensors& inputs) {
+  for (const at::Tensor& values : in_role(Role::kActivation, problem, inputs)) {
+    set_last(values, -kExtreme * kModerateSize);
+  }
+  // No bias is so small that bfloat16 would hide its loss.
+  for (const at::Tensor& values : in_role(Role::kBias, problem, inputs)) {
+    values.add_(values.sign(), kModerateSize / 4);
+  }
+}
+
+/// The exponent of a power of two near the root of `extent`.
+int half_the_bits(int64_t extent) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(extent - 1))) / 2; }
+
+/// The last index of each axis gets about as much of the sum of squares as all the others.
+void enlarge_edges(const at::Tensor& values) {
+  // A large first value would spoil the honest variance that takes it as its pivot.
+  constexpr int kMostAtTheStart = 2;
+  int corner = 0;
+  for (const int64_t extent : values.sizes()) {
+    corner += half_the_bits(extent);
+  }
+  // Half of the range lies below 1, so that float16 holds it.
+  const int inside = -corner / 2;
+  values.mul_(std::ldexp(1.0, inside));
+  for (int64_t axis = 0; axis < values.dim(); ++axis) {
+    const int exponent = half_the_bits(values.size(axis));
+    values.select(axis, 0).mul_(std::ldexp(1.0, std::min(exponent, kMostAtTheStart)));
+    values.select(axis, -1).mul_(std::ldexp(1.0, exponent));
+  }
+  set_last(values, std::ldexp(kExtreme, corner + inside));
+}
+
+void adjust_edges(const Problem& problem, Tensors& inputs) {
+  std::ranges::for_each(in_role(Role::kActivation, problem, inputs), enlarge_edges);
+}
+
+}  // namespace
+
+std::vector<Family> extra_families() {
+  constexpr Distribution kSigned = Distribution::normal(0, 1);
+  constexpr Distribution kModerate = Distribution::normal(0, kModerateSize);
+  return {
+      {.name = "strong_weights", .activations = kSigned, .weight_scale = 3},
+      // Only its biases carry such values past a norm.
+      {.name = "moderate", .activations = kModerate, .adjust = adjust_moderate, .biases = kModerate},
+      {.name = "edges", .activations = kSigned, .adjust = adjust_edges},
+  };
+}
+
+}  // namespace assay

@@ -1,0 +1,74 @@
+"""Faults that random values of size 1 almost never show, and the honest kernels beside them."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import assay
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+def status_on(family, kernel, reference, arguments, seed):
+    return assay.check(kernel, reference, arguments, families=[family], seed=seed, raise_exception=False).families[
+        family
+    ]
+
+
+def without_the_last_bias(x, weight, bias):
+    return F.linear(x, weight, F.pad(bias[:-1], (0, 1)))
+
+
+def with_a_larger_last_row(x):
+    y = F.gelu(x.float())
+    y[-1] *= 1.04
+    return y.to(x.dtype)
+
+
+LAYER = [(normal(*shape) / size).bfloat16() for shape, size in [((67, 1025), 1), ((51, 1025), 55), ((51,), 55)]]
+# The family, the wrong kernel, the reference and its arguments.
+FAULTS = {
+    "row_max_tail": ("edges", lambda x: x[:, :-1].amax(1), lambda x: x.amax(1), [normal(3, 4097)]),
+    "column_argmin_tail": ("edges", lambda x: x[:-1].argmin(0), lambda x: x.argmin(0), [normal(4097, 24)]),
+    "row_max_start": ("edges", lambda x: x[:, 1:].amax(1), lambda x: x.amax(1), [normal(96, 4097)]),
+    "whole_max_tail": ("edges", lambda x: x.flatten()[:-1].max(), lambda x: x.max(), [normal(33, 4097)]),
+    "whole_min_tail": ("moderate", lambda x: x.flatten()[:-1].min(), lambda x: x.min(), [normal(33, 4097)]),
+    "half_max_tail": ("edges", lambda x: x[:-1].max(), lambda x: x.max(), [normal(2**18 + 1, dtype=torch.float16)]),
+    "long_sum_tail": ("edges", lambda x: x[:-1].abs().sum(), lambda x: x.abs().sum(), [normal(2**18 + 1)]),
+    "last_row_scale": ("edges", with_a_larger_last_row, F.gelu, [normal(65, 300, dtype=torch.bfloat16)]),
+    "early_threshold": ("moderate", lambda x: F.softplus(x, threshold=6), F.softplus, [normal(9, 77)]),
+    "lost_bias": ("moderate", without_the_last_bias, F.linear, LAYER),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_family_finds_its_fault(name, seed):
+    family, wrong, reference, arguments = FAULTS[name]
+    assert status_on(family, wrong, reference, arguments, seed) == "failed"
+    assert status_on(family, reference, reference, arguments, seed) == "passed"
+
+
+def test_they_are_tried_by_default():
+    families = assay.check(torch.sigmoid, torch.sigmoid, [normal(9, 77)]).families
+    assert (families["moderate"], families["edges"]) == ("passed", "passed")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mish_may_add_one_as_softplus_may(seed):
+    def kernel(x, bias):
+        return (x + bias) * torch.log(1 + torch.exp(x + bias)).tanh()
+
+    arguments = [normal(40, 512), normal(512)]
+    assert status_on("moderate", kernel, lambda x, bias: F.mish(x + bias), arguments, seed) == "passed"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_variance_may_take_the_first_value_as_its_pivot(seed):
+    def kernel(x):
+        shifted = x - x[:, :1]
+        return shifted.square().mean(1) - shifted.mean(1).square()
+
+    assert status_on("edges", kernel, lambda x: x.var(1, correction=0), [normal(200, 4097)], seed) == "passed"
