@@ -107,6 +107,8 @@ def test_cuda_compiles_without_a_gpu_and_its_first_errors_are_shown(tmp_path, ca
             "(Segmentation fault) during a call of forward",
         ),
         ("while True: pass", "timed out", "importing the submission took more than 3 s"),
+        (forward("x", "while True: pass"), "timed out", 'submission.py", line 6 in forward'),
+        (forward("x", "return x.numpy()"), "wrong", "no tensor, but a value of type ndarray"),
     ],
 )
 def test_a_failure_is_named(tmp_path, code, verdict, evidence):

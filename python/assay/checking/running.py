@@ -162,11 +162,14 @@ class Runner:
     def results(self, tensors: Tensors) -> Tensors:
         """The forward pass alone, with its graph."""
         protocol = self._protocol
-        keyed = keyed_outputs(self.module(*protocol.filled(tensors)))
+        returned = self.module(*protocol.filled(tensors))
+        keyed = keyed_outputs(returned)
         if protocol.reported:
             held = held_tensors(self.module)
             return [buffer.shaped(held[buffer.name]).clone() for buffer in protocol.reported]
         self.kinds = tuple((key, tensor.is_complex()) for key, tensor in keyed)
+        if protocol.kinds and not keyed:
+            raise Mismatch("outputs", f"it returns no tensor, but a value of type {type(returned).__name__}")
         # A wrong number of plain outputs is left to the verdict.
         if protocol.kinds is not None and self.kinds != protocol.kinds and any(map(any, self.kinds + protocol.kinds)):
             raise Mismatch("outputs", f"it returns {_listed(self.kinds)}, but should return {_listed(protocol.kinds)}")

@@ -32,7 +32,7 @@ def add_judging_options(parser: argparse.ArgumentParser) -> None:
         type=lambda text: tuple(filter(None, map(str.strip, text.split(",")))),
         default=(),
         metavar="A,B",
-        help="the input families that count",
+        help="the input families that count (default, or if empty: all that are finite)",
     )
     add("--seed", type=int, default=0, help="of inputs and parameters (default: 0)")
     add(

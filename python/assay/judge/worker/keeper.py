@@ -1,7 +1,8 @@
 """Runs a function or a command in a process of its own, and leaves nothing of it behind.
 
 When it ends, or the keeper's standard input closes because its owner is done or dead, every descendant is killed and
-its folder is removed. Its exit code is its own, or 128 plus its signal.
+its folder is removed. Its exit code is its own, or 128 plus its signal. A byte on the keeper's input sends it
+`INTERRUPT`.
 """
 
 import contextlib
@@ -23,6 +24,7 @@ from assay._command import python_command
 
 PR_SET_CHILD_SUBREAPER = 36
 STANDARD_INPUT = 0
+INTERRUPT = signal.SIGUSR1
 # As much as a pipe holds.
 TAIL_BYTES = 2**16
 
@@ -67,8 +69,13 @@ def _keep(folder: str, run: Callable[[], object], descriptor: int, captures: boo
     if descriptor != -1:
         os.close(descriptor)
     tail, ended, status = b"", 0, 0
-    while not ended and STANDARD_INPUT not in (ready := select.select([STANDARD_INPUT, printed], [], [], 0.02)[0]):
-        if ready:
+    while not ended:
+        ready = select.select([STANDARD_INPUT, printed], [], [], 0.02)[0]
+        if STANDARD_INPUT in ready:
+            if not os.read(STANDARD_INPUT, 1):
+                break
+            os.kill(child, INTERRUPT)
+        if printed in ready:
             tail = (tail + os.read(printed, TAIL_BYTES))[-TAIL_BYTES:]
         ended, status = os.waitpid(child, os.WNOHANG)
     _kill_descendants()

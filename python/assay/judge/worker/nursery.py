@@ -137,6 +137,12 @@ class Child:
             nursery.start(module, their_folder, theirs.fileno(), their_lifeline.fileno())
         self._report: bytes | None = None
 
+    def interrupt(self) -> None:
+        """Stops it after a signal, on which it may print where it is."""
+        with suppress(OSError):
+            self._lifeline.send(b"!")
+        self.stop(patience=1)
+
     def stop(self, patience: float = 0) -> int:
         """Its exit code, if it has ended by itself within `patience` seconds, and else 0."""
         if self._report is None:

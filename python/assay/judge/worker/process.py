@@ -107,6 +107,7 @@ class WorkerProcess:
                     return self._unpack(message)
         except (EOFError, OSError) as error:
             raise self._death(clock.step) from error
+        self._child.interrupt()
         self.stop()
         raise Halt(TIMED_OUT, f"{clock.step} took more than {clock.limit:g} s", self._log_tail())
 
@@ -148,5 +149,6 @@ class WorkerProcess:
     def _log_tail(self) -> str:
         text = self._child.printed.partition("\nExtension modules:")[0]
         ours = (str(Path(__file__).parents[2]), f'"{sys.argv[0]}"', '"<string>"', "/site-packages/torch/", "<frozen ")
-        lines = [line for line in text.splitlines() if line.strip() and not any(part in line for part in ours)]
+        noise = (*ours, "No CUDA runtime is found")
+        lines = [line for line in text.splitlines() if line.strip() and not any(part in line for part in noise)]
         return "\n".join(lines)[-LOG_TAIL_BYTES:]

@@ -37,6 +37,7 @@ from assay.judge.worker.calls import Calls, overwrites_earlier_result
 from assay.judge.worker.compilers import watch_compilers
 from assay.judge.worker.distances import distance
 from assay.judge.worker.extensions import Builder, CompileError
+from assay.judge.worker.keeper import INTERRUPT
 from assay.judge.worker.launches import coverage_of
 from assay.judge.worker.process import NO_DISK, Message
 from assay.judge.worker.settings import Settings
@@ -338,5 +339,6 @@ class Worker:
 
 def serve(descriptor: int) -> None:
     faulthandler.enable()
+    faulthandler.register(INTERRUPT, chain=True)
     warnings.simplefilter("ignore")
     Worker(Connection(descriptor)).serve()
