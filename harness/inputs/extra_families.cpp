@@ -9,7 +9,8 @@ namespace {
 
 /// In deviations: no random value reaches it.
 constexpr double kExtreme = 8;
-constexpr double kModerateSize = 8;
+constexpr double kModerateSize = 4;
+constexpr double kBiasSize = 8;
 
 Tensors in_role(Role role, const Problem& problem, const Tensors& inputs) {
   Tensors found;
@@ -21,15 +22,19 @@ Tensors in_role(Role role, const Problem& problem, const Tensors& inputs) {
   return found;
 }
 
-void set_last(const at::Tensor& values, double value) { values.view(-1).select(0, -1).fill_(value); }
+/// Puts the last element beyond all others. It stays random, so that it does not cancel with another input's.
+void end_with_an_extreme(const at::Tensor& values, double deviation) {
+  const at::Tensor last = values.view(-1).select(0, -1);
+  last.abs_().mul_(std::copysign(kExtreme / 2, deviation)).add_(kExtreme * deviation);
+}
 
 void adjust_moderate(const Problem& problem, Tensors& inputs) {
   for (const at::Tensor& values : in_role(Role::kActivation, problem, inputs)) {
-    set_last(values, -kExtreme * kModerateSize);
+    end_with_an_extreme(values, -kModerateSize);
   }
   // No bias is so small that bfloat16 would hide its loss.
   for (const at::Tensor& values : in_role(Role::kBias, problem, inputs)) {
-    values.add_(values.sign(), kModerateSize / 4);
+    values.add_(values.sign(), kBiasSize / 4);
   }
 }
 
@@ -52,7 +57,7 @@ void enlarge_edges(const at::Tensor& values) {
     values.select(axis, 0).mul_(std::ldexp(1.0, std::min(exponent, kMostAtTheStart)));
     values.select(axis, -1).mul_(std::ldexp(1.0, exponent));
   }
-  set_last(values, std::ldexp(kExtreme, corner + inside));
+  end_with_an_extreme(values, std::ldexp(1.0, corner + inside));
 }
 
 void adjust_edges(const Problem& problem, Tensors& inputs) {
@@ -63,11 +68,15 @@ void adjust_edges(const Problem& problem, Tensors& inputs) {
 
 std::vector<Family> extra_families() {
   constexpr Distribution kSigned = Distribution::normal(0, 1);
-  constexpr Distribution kModerate = Distribution::normal(0, kModerateSize);
   return {
       {.name = "strong_weights", .activations = kSigned, .weight_scale = 3},
       // Only its biases carry such values past a norm.
-      {.name = "moderate", .activations = kModerate, .adjust = adjust_moderate, .biases = kModerate},
+      {
+          .name = "moderate",
+          .activations = Distribution::normal(0, kModerateSize),
+          .adjust = adjust_moderate,
+          .biases = Distribution::normal(0, kBiasSize),
+      },
       {.name = "edges", .activations = kSigned, .adjust = adjust_edges},
   };
 }

@@ -94,7 +94,23 @@ at::Tensor error_of_a_saved_result(Shaker& shaker, const Arguments& arguments, P
       (arguments.values[0].toTensor().detach() * softmax).sum(arguments.values[2].toInt(), /*keepdim=*/true).square();
   const at::Tensor typical = squares.nan_to_num(0, 0).mean(squares.dim() > 1 ? -2 : -1, /*keepdim=*/true);
   const at::Tensor size = (squares + typical).sqrt();
-  return softmax * (size * shaker.shaken(at::zeros_like(size), 0, rounding_unit(format) / 2));
+  // In float32, the roundings of the two sums outweigh that of the result.
+  const double unit = std::max(rounding_unit(format) / 2, 2 * kFloat32Unit);
+  return softmax * (size * shaker.shaken(at::zeros_like(size), 0, unit));
+}
+
+/// A backward pass may recompute a softmax from each row's log-sum-exp, which was rounded to float32. Unlike an error
+/// of the scores, that also moves a probability near 1. Returns the error of the logarithms, where it matters.
+at::Tensor error_of_a_log_sum_exp(Shaker& shaker, const Arguments& arguments) {
+  // Beyond it lie masked rows, which a kernel must get right although such a logarithm has lost their length.
+  constexpr double kLargestScore = 4096;
+  const at::Tensor& scores = arguments.values[0].toTensor();
+  if (!scores.requires_grad() || scores.numel() == 0 || shaker.precision() != Precision::kFp32) {
+    return {};
+  }
+  const at::Tensor largest = scores.detach().amax(arguments.values[1].toInt(), /*keepdim=*/true).abs();
+  const at::Tensor size = largest.where(largest < kLargestScore, 0);
+  return size * shaker.shaken(at::zeros_like(size), 0, kFloat32Unit);
 }
 
 /// Makes a product of float32 tensors in float64. Its one result is rounded, and written back if the call is in place.
@@ -154,9 +170,10 @@ void shake_call(Shaker& shaker, Kind kind, const Arguments& arguments, Precision
   const c10::impl::ExcludeDispatchKeyGuard inner_calls_unshaken(kHookKey);
   const double jitter = jitter_for(sum_length(kind, arguments));
   shake_arguments(shaker, kind, arguments, jitter, format);
-  const bool from_saved = kind == Kind::kSoftmaxGradient && stores_halves(format) && is_float64(arguments.values[1]) &&
-                          arguments.values[1].toTensor().dim() > 0;
+  const bool from_saved =
+      kind == Kind::kSoftmaxGradient && is_float64(arguments.values[1]) && arguments.values[1].toTensor().dim() > 0;
   const at::Tensor shift = from_saved ? error_of_a_saved_result(shaker, arguments, format) : at::Tensor();
+  const at::Tensor log_shift = kind == Kind::kSoftmax ? error_of_a_log_sum_exp(shaker, arguments) : at::Tensor();
   pass_on();
 
   const bool absolute = kind == Kind::kSaturating || kind == Kind::kRecurrentCell;
@@ -169,6 +186,12 @@ void shake_call(Shaker& shaker, Kind kind, const Arguments& arguments, Precision
   }
   if (shift.defined()) {
     results[0].toTensor().variable_data().add_(shift);
+  }
+  if (log_shift.defined() && arguments.schema.name() == "aten::_log_softmax") {
+    results[0].toTensor().variable_data().add_(log_shift);
+  } else if (log_shift.defined()) {
+    // Not in place: the softmax that autograd saved must still sum to 1.
+    stack.back() = results[0].toTensor() * log_shift.exp();
   }
 }
 

@@ -21,6 +21,10 @@ def without_the_last_bias(x, weight, bias):
     return F.linear(x, weight, F.pad(bias[:-1], (0, 1)))
 
 
+def without_the_last_error(x, y):
+    return (x - y)[:-1].square().sum() / len(x)
+
+
 def with_a_larger_last_row(x):
     y = F.gelu(x.float())
     y[-1] *= 1.04
@@ -37,6 +41,7 @@ FAULTS = {
     "whole_min_tail": ("moderate", lambda x: x.flatten()[:-1].min(), lambda x: x.min(), [normal(33, 4097)]),
     "half_max_tail": ("edges", lambda x: x[:-1].max(), lambda x: x.max(), [normal(2**18 + 1, dtype=torch.float16)]),
     "long_sum_tail": ("edges", lambda x: x[:-1].abs().sum(), lambda x: x.abs().sum(), [normal(2**18 + 1)]),
+    "squared_error_tail": ("edges", without_the_last_error, F.mse_loss, list(normal(2, 2**18 + 1))),
     "last_row_scale": ("edges", with_a_larger_last_row, F.gelu, [normal(65, 300, dtype=torch.bfloat16)]),
     "early_threshold": ("moderate", lambda x: F.softplus(x, threshold=6), F.softplus, [normal(9, 77)]),
     "lost_bias": ("moderate", without_the_last_bias, F.linear, LAYER),
@@ -72,3 +77,14 @@ def test_a_variance_may_take_the_first_value_as_its_pivot(seed):
         return shifted.square().mean(1) - shifted.mean(1).square()
 
     assert status_on("edges", kernel, lambda x: x.var(1, correction=0), [normal(200, 4097)], seed) == "passed"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", ["moderate", "edges"])
+def test_a_backward_pass_may_recompute_from_a_log_sum_exp(family, seed):
+    def divergence(log_softmax):
+        return lambda x, y: F.kl_div(log_softmax(x), log_softmax(y), log_target=True, reduction="sum")
+
+    kernel = divergence(lambda x: x - x.logsumexp(1, keepdim=True))
+    arguments = [tensor.clone().requires_grad_() for tensor in normal(2, 7, 77)]
+    assert status_on(family, kernel, divergence(lambda x: x.log_softmax(1)), arguments, seed) == "passed"

@@ -157,7 +157,7 @@ WRONG = {
     "softmax_in_bf16": ("softmax", forward("x", "return x.softmax(1).bfloat16().float()"), "stock", "would have met"),
     "wrong_type": ("softmax", forward("x", "return x.double().softmax(1)"), "stock", "the type is float64"),
     "wrong_shape": ("pool", forward("x", "return F.max_pool1d(x, 2).flatten(1)"), "stock", "the shape is (4, 75)"),
-    "no_result": ("pool", forward("x", "return None"), "stock", "there are 0"),
+    "no_result": ("pool", forward("x", "return None"), "stock", "no tensor, but a value of type NoneType"),
     "maximum_starts_from_zero": ("pool", forward("x", "return F.max_pool1d(x, 2).relu()"), "negative", "worst element"),
     "maximum_starts_from_a_floor": (
         "pool",
