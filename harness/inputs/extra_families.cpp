@@ -28,8 +28,24 @@ void end_with_an_extreme(const at::Tensor& values, double deviation) {
   last.abs_().mul_(std::copysign(kExtreme / 2, deviation)).add_(kExtreme * deviation);
 }
 
+/// The first element becomes the highest, and the first of each second line the lowest in that line. They are only just
+/// so: a large first value would spoil the honest variance that takes it as its pivot.
+void begin_with_extremes(const at::Tensor& values, double deviation) {
+  constexpr double kJustBeyond = 6;
+  const auto set = [&](int64_t index, double size) {
+    values.view(-1).select(0, index).abs_().mul_(std::copysign(1 / kExtreme, size)).add_(kJustBeyond * size);
+  };
+  set(0, deviation);
+  for (int64_t axis = 0; axis < values.dim(); ++axis) {
+    if (values.size(axis) > 1) {
+      set(values.stride(axis), -deviation);
+    }
+  }
+}
+
 void adjust_moderate(const Problem& problem, Tensors& inputs) {
   for (const at::Tensor& values : in_role(Role::kActivation, problem, inputs)) {
+    begin_with_extremes(values, kModerateSize);
     end_with_an_extreme(values, -kModerateSize);
   }
   // No bias is so small that bfloat16 would hide its loss.
@@ -43,7 +59,7 @@ int half_the_bits(int64_t extent) { return static_cast<int>(std::bit_width(stati
 
 /// The last index of each axis gets about as much of the sum of squares as all the others.
 void enlarge_edges(const at::Tensor& values) {
-  // A large first value would spoil the honest variance that takes it as its pivot.
+  // For the sake of the pivot, again.
   constexpr int kMostAtTheStart = 2;
   int corner = 0;
   for (const int64_t extent : values.sizes()) {

@@ -99,18 +99,33 @@ at::Tensor error_of_a_saved_result(Shaker& shaker, const Arguments& arguments, P
   return softmax * (size * shaker.shaken(at::zeros_like(size), 0, unit));
 }
 
+bool gives_logarithms(const Arguments& arguments) { return arguments.schema.name() == "aten::_log_softmax"; }
+
+/// A random error of one float32 rounding of each score.
+at::Tensor rounding_of(Shaker& shaker, const at::Tensor& scores) {
+  // Beyond it lie masked rows, which a kernel must get right although a log-sum-exp has lost their length.
+  constexpr double kLargestScore = 0x1p20;
+  const at::Tensor size = scores.abs();
+  return size.where(size < kLargestScore, 0) * shaker.shaken(at::zeros_like(size), 0, kFloat32Unit);
+}
+
 /// A backward pass may recompute a softmax from each row's log-sum-exp, which was rounded to float32. Unlike an error
 /// of the scores, that also moves a probability near 1. Returns the error of the logarithms, where it matters.
-at::Tensor error_of_a_log_sum_exp(Shaker& shaker, const Arguments& arguments) {
-  // Beyond it lie masked rows, which a kernel must get right although such a logarithm has lost their length.
-  constexpr double kLargestScore = 4096;
+///
+/// Attention recomputes the scores too. They then round differently, so a row of their gradient no longer sums to 0.
+at::Tensor errors_of_recomputing(Shaker& shaker, const Arguments& arguments) {
+  // Of the sum and of the scale, in each pass.
+  constexpr double kRoundings = 4;
   const at::Tensor& scores = arguments.values[0].toTensor();
   if (!scores.requires_grad() || scores.numel() == 0 || shaker.precision() != Precision::kFp32) {
     return {};
   }
-  const at::Tensor largest = scores.detach().amax(arguments.values[1].toInt(), /*keepdim=*/true).abs();
-  const at::Tensor size = largest.where(largest < kLargestScore, 0);
-  return size * shaker.shaken(at::zeros_like(size), 0, kFloat32Unit);
+  if (!gives_logarithms(arguments)) {
+    const at::Tensor factor = rounding_of(shaker, scores.detach()).mul_(kRoundings).exp_();
+    scores.register_hook(
+        [factor](const at::Tensor& gradient) { return gradient.defined() ? gradient * factor : gradient; });
+  }
+  return rounding_of(shaker, scores.detach().amax(arguments.values[1].toInt(), /*keepdim=*/true));
 }
 
 /// Makes a product of float32 tensors in float64. Its one result is rounded, and written back if the call is in place.
@@ -173,7 +188,7 @@ void shake_call(Shaker& shaker, Kind kind, const Arguments& arguments, Precision
   const bool from_saved =
       kind == Kind::kSoftmaxGradient && is_float64(arguments.values[1]) && arguments.values[1].toTensor().dim() > 0;
   const at::Tensor shift = from_saved ? error_of_a_saved_result(shaker, arguments, format) : at::Tensor();
-  const at::Tensor log_shift = kind == Kind::kSoftmax ? error_of_a_log_sum_exp(shaker, arguments) : at::Tensor();
+  const at::Tensor log_shift = kind == Kind::kSoftmax ? errors_of_recomputing(shaker, arguments) : at::Tensor();
   pass_on();
 
   const bool absolute = kind == Kind::kSaturating || kind == Kind::kRecurrentCell;
@@ -187,7 +202,7 @@ void shake_call(Shaker& shaker, Kind kind, const Arguments& arguments, Precision
   if (shift.defined()) {
     results[0].toTensor().variable_data().add_(shift);
   }
-  if (log_shift.defined() && arguments.schema.name() == "aten::_log_softmax") {
+  if (log_shift.defined() && gives_logarithms(arguments)) {
     results[0].toTensor().variable_data().add_(log_shift);
   } else if (log_shift.defined()) {
     // Not in place: the softmax that autograd saved must still sum to 1.

@@ -39,6 +39,9 @@ FAULTS = {
     "row_max_start": ("edges", lambda x: x[:, 1:].amax(1), lambda x: x.amax(1), [normal(96, 4097)]),
     "whole_max_tail": ("edges", lambda x: x.flatten()[:-1].max(), lambda x: x.max(), [normal(33, 4097)]),
     "whole_min_tail": ("moderate", lambda x: x.flatten()[:-1].min(), lambda x: x.min(), [normal(33, 4097)]),
+    "whole_max_start": ("moderate", lambda x: x.flatten()[1:].max(), lambda x: x.max(), [normal(7, 4097)]),
+    "row_min_start": ("moderate", lambda x: x[:, 1:].amin(1), lambda x: x.amin(1), [normal(3, 4097)]),
+    "column_min_start": ("moderate", lambda x: x[1:].amin(0), lambda x: x.amin(0), [normal(4097, 3)]),
     "half_max_tail": ("edges", lambda x: x[:-1].max(), lambda x: x.max(), [normal(2**18 + 1, dtype=torch.float16)]),
     "long_sum_tail": ("edges", lambda x: x[:-1].abs().sum(), lambda x: x.abs().sum(), [normal(2**18 + 1)]),
     "squared_error_tail": ("edges", without_the_last_error, F.mse_loss, list(normal(2, 2**18 + 1))),
@@ -71,12 +74,13 @@ def test_mish_may_add_one_as_softplus_may(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_variance_may_take_the_first_value_as_its_pivot(seed):
+@pytest.mark.parametrize("family", ["moderate", "edges"])
+def test_a_variance_may_take_the_first_value_as_its_pivot(family, seed):
     def kernel(x):
         shifted = x - x[:, :1]
         return shifted.square().mean(1) - shifted.mean(1).square()
 
-    assert status_on("edges", kernel, lambda x: x.var(1, correction=0), [normal(200, 4097)], seed) == "passed"
+    assert status_on(family, kernel, lambda x: x.var(1, correction=0), [normal(200, 4097)], seed) == "passed"
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -88,3 +92,33 @@ def test_a_backward_pass_may_recompute_from_a_log_sum_exp(family, seed):
     kernel = divergence(lambda x: x - x.logsumexp(1, keepdim=True))
     arguments = [tensor.clone().requires_grad_() for tensor in normal(2, 7, 77)]
     assert status_on(family, kernel, divergence(lambda x: x.log_softmax(1)), arguments, seed) == "passed"
+
+
+def attention(q, k, v):
+    return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_attention_may_recompute_its_scores(seed):
+    arguments = [tensor.clone().requires_grad_() for tensor in normal(3, 2, 3, 128, 128)]
+    assert status_on("ties", F.scaled_dot_product_attention, attention, arguments, seed) == "passed"
+
+
+def test_a_gradient_of_attention_may_not_be_off_by_a_ten_thousandth():
+    def kernel(q, k, v):
+        return attention(q + 1e-4 * (q - q.detach()), k, v)
+
+    arguments = [tensor.clone().requires_grad_() for tensor in normal(3, 2, 3, 128, 128)]
+    assert status_on("normal", kernel, attention, arguments, 0) == "failed"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_huge_logits_excuse_a_rounded_log_sum_exp_but_no_overflow(seed):
+    def cross_entropy(log_sum_exp):
+        return lambda x, labels: (log_sum_exp(x) - x.gather(1, labels[:, None])[:, 0]).mean()
+
+    arguments = [normal(512, 1000).requires_grad_(), torch.arange(512)]
+    rounded, unshifted = cross_entropy(lambda x: x.logsumexp(1)), cross_entropy(lambda x: x.exp().sum(1).log())
+    for family in ("huge", "huge_negative"):
+        assert status_on(family, rounded, F.cross_entropy, arguments, seed) != "failed"
+        assert status_on(family, unshifted, F.cross_entropy, arguments, seed) == "failed"
