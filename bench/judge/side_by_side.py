@@ -50,7 +50,7 @@ def _assay(arguments: argparse.Namespace) -> dict[str, Any]:
         first = time.time()
         station.judge(*sources, Options())
         times = {"first_s": first - arguments.start, "further_s": time.time() - first}
-        return times | {field: judgement[field] for field in ("verdict", "summary", "evidence")}
+        return times | {field: judgement.get(field) for field in ("verdict", "summary", "evidence")}
     finally:
         station.close()
 
