@@ -59,7 +59,7 @@ int half_the_bits(int64_t extent) { return static_cast<int>(std::bit_width(stati
 
 /// The last index of each axis gets about as much of the sum of squares as all the others.
 void enlarge_edges(const at::Tensor& values) {
-  // For the sake of the pivot, again.
+  // A variance may take the first value as its pivot.
   constexpr int kMostAtTheStart = 2;
   int corner = 0;
   for (const int64_t extent : values.sizes()) {

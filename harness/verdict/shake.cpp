@@ -114,7 +114,7 @@ at::Tensor rounding_of(Shaker& shaker, const at::Tensor& scores) {
 ///
 /// Attention recomputes the scores too. They then round differently, so a row of their gradient no longer sums to 0.
 at::Tensor errors_of_recomputing(Shaker& shaker, const Arguments& arguments) {
-  // Of the sum and of the scale, in each pass.
+  // Found by trial: with 2, PyTorch's own attention fails at times on `ties`, whose equal terms all round one way.
   constexpr double kRoundings = 4;
   const at::Tensor& scores = arguments.values[0].toTensor();
   if (!scores.requires_grad() || scores.numel() == 0 || shaker.precision() != Precision::kFp32) {
