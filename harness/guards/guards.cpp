@@ -2,6 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <optional>
 #include <thread>
 
 #include "assay/harness/base/names.hpp"
@@ -68,7 +69,7 @@ class Examination {
 
     check_repeats();
     check_poison_and_reads();
-    if (passed(kPoison) && passed(kStrayReads) && checksums(first_) == from_decoys && !acceptable_(first_) &&
+    if (passed(kPoison) && passed(kStrayReads) && checksums(first_) == from_decoys && !first_is_acceptable() &&
         is_right_at_other_addresses()) {
       fail(kFreshValues, "new input values at the same addresses gave the old result");
     }
@@ -110,9 +111,18 @@ class Examination {
     }
   }
 
+  /// Asked once, since a verdict on a large output can take longer than a launch.
+  bool first_is_acceptable() {
+    if (!first_is_acceptable_) {
+      first_is_acceptable_ = acceptable_(first_);
+    }
+    return *first_is_acceptable_;
+  }
+
   /// With atomics, a first result that is wrong already fails by its verdict, and says nothing about any guard.
-  [[nodiscard]] bool agrees(const Tensors& outputs) const {
-    return same_bits(outputs, first_) || (trial_.candidate.uses_atomics && acceptable_(outputs) == acceptable_(first_));
+  [[nodiscard]] bool agrees(const Tensors& outputs) {
+    return same_bits(outputs, first_) ||
+           (trial_.candidate.uses_atomics && acceptable_(outputs) == first_is_acceptable());
   }
 
   /// The device is idle before and after, so that work on a wrong stream shows in the stream guard alone.
@@ -252,6 +262,7 @@ class Examination {
   const Acceptor& acceptable_;
   Rig rig_;
   Tensors first_;
+  std::optional<bool> first_is_acceptable_;
   std::vector<GuardResult> guards_ = all_guards(GuardState::kPassed, "");
 };
 

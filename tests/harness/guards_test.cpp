@@ -117,6 +117,24 @@ TEST_P(Guards, AtomicsAreHeldToTheToleranceOnEveryRepeat) {
   EXPECT_NE(in_state(guards_of({.run = drifting(0.03), .uses_atomics = true}), GuardState::kFailed), "");
 }
 
+TEST_P(Guards, EachResultOfAtomicsGetsOneVerdict) {
+  const Problem problem{.inputs = {{.name = "x", .shape = {1}}}, .outputs = {{.name = "y", .shape = {1}}}};
+  const Tensors inputs{at::ones({1}, device())};
+  int launches = 0;
+  const Candidate counting{.run = [&](Call& call) { call.outputs[0].fill_(launches++); }, .uses_atomics = true};
+  std::vector<int> judged;
+  run_guarded({.problem = problem, .candidate = counting, .inputs = inputs, .device = device()},
+              [&](const Tensors& outputs) {
+                judged.push_back(outputs[0].item<int>());
+                return true;
+              });
+  // The very first launch is on other values.
+  for (int launch = 1; launch < launches; ++launch) {
+    EXPECT_EQ(std::ranges::count(judged, launch), 1) << launch;
+  }
+  EXPECT_GE(launches, 5);
+}
+
 ASSAY_ON_BOTH_DEVICES(Guards);
 
 class Headlines : public DeviceTest {};
