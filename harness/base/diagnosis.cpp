@@ -96,4 +96,8 @@ std::string locate_errors(const Statistics& statistics, bool sampled) {
                 element_count(statistics.shape), sampled ? " samples)" : " elements)");
 }
 
+bool is_spread_out(std::string_view location) {
+  return location.starts_with("everywhere") || location.starts_with("scattered");
+}
+
 }  // namespace assay

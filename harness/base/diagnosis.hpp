@@ -8,4 +8,7 @@ namespace assay {
 /// `sampled` says that the statistics cover samples, whose order means nothing.
 std::string locate_errors(const Statistics& statistics, bool sampled);
 
+/// Whether such words name no particular place.
+bool is_spread_out(std::string_view location);
+
 }  // namespace assay

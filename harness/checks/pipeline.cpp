@@ -5,6 +5,7 @@
 
 #include "assay/harness/base/names.hpp"
 #include "assay/harness/base/progress.hpp"
+#include "assay/harness/verdict/rounding.hpp"
 #include "assay/harness/verdict/truth.hpp"
 
 namespace assay {
@@ -14,20 +15,6 @@ bool fails(const std::vector<Verdict>& verdicts) { return worst_grade(verdicts) 
 
 bool has_wrong_values(const std::vector<Verdict>& verdicts) {
   return std::ranges::any_of(verdicts, [](const Verdict& verdict) { return verdict.worst.has_value(); });
-}
-
-/// For an output that passes at `precision` alone. A small fault may also pass there, but it is not rounding: it sits
-/// in a few places, or goes with the truth.
-bool looks_like_rounding(const Verdict& verdict, const at::Tensor& output, Precision precision) {
-  constexpr double kLeastRmsRatio = 0.1;
-  constexpr double kMaxConcentration = 4;
-  constexpr double kMaxBiasShare = 0.5;
-  // Half has the fraction bits of TF32, so the size of the errors cannot tell the two apart.
-  if (precision == Precision::kFp16 && !output.to(at::kHalf).to(output.scalar_type()).equal(output)) {
-    return false;
-  }
-  return verdict.rms_ratio >= kLeastRmsRatio && verdict.rms_ratio <= kPrecisionMargin &&
-         verdict.ratio <= kMaxConcentration * std::max(verdict.rms_ratio, 1.0) && verdict.bias_share <= kMaxBiasShare;
 }
 
 struct Graded {
@@ -129,7 +116,8 @@ class Pipeline {
       if (const std::vector<Verdict> verdicts = verdicts_on(outputs); worst_grade(verdicts) == Grade::kPass) {
         outcome.precision_met = precision;
         outcome.looks_like_rounding = std::ranges::all_of(std::views::iota(size_t{0}, verdicts.size()), [&](size_t i) {
-          return outcome.verdicts[i].grade != Grade::kFail || looks_like_rounding(verdicts[i], outputs[i], precision);
+          return outcome.verdicts[i].grade != Grade::kFail ||
+                 looks_like_rounding(outputs[i], expected_[i], outcome.verdicts[i], verdicts[i], precision);
         });
         return;
       }

@@ -57,3 +57,25 @@ def test_only_a_notebook_is_shown_the_map_before_the_exception(monkeypatch, shel
     with pytest.raises(assay.CheckFailed):
         failing()
     assert [report.heat_map.tensor in html and "<svg" in html for html in shown] == [True] * count
+
+
+def centered(x, first=0):
+    return x - x[:, first:].sum(1, keepdim=True) / x.shape[1]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "is_rounding"),
+    [
+        (lambda x: centered(x.bfloat16().float()), True),
+        (lambda x: centered(x, first=1), False),
+        (lambda x: centered(x) * (1 + x[:, :1] / 384), False),
+        (lambda x: torch.cat([centered(x[:30].bfloat16().float()).bfloat16().float(), centered(x[30:])]), False),
+    ],
+    ids=["rounded", "rows_shifted", "rows_scaled", "some_rows"],
+)
+def test_a_looser_precision_is_named_only_for_rounding(kernel, is_rounding):
+    x = torch.randn(64, 384, generator=torch.Generator().manual_seed(0))
+    report = assay.check(kernel, centered, [x], families=["normal"], raise_exception=False)
+    assert report.families["normal"] == "failed"
+    assert assay.check(kernel, centered, [x], families=["normal"], precision="bf16").families["normal"] == "passed"
+    assert ("bf16" in str(report)) == is_rounding
