@@ -55,5 +55,5 @@ def run_command(program: str, work: Callable[[], int]) -> int:
     except RecursionError:
         cause = "the input is nested too deeply"
     except OSError as error:
-        cause = f"{error.filename or 'cannot write the output'}: {error.strerror or error}"
+        cause = f"{error.filename or 'cannot write the output'}: {error.strerror}" if error.strerror else str(error)
     return _complain(program, cause)

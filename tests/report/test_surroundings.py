@@ -8,6 +8,8 @@ import pytest
 from conftest import BIN, closed_pipe, refusal, run
 from samples import VERSION_1, reruns
 
+from assay._command import run_command
+
 
 def test_a_folder_may_hold_macos_companions_and_upper_case_endings(tmp_path):
     folder = reruns(tmp_path / "runs", (1,))
@@ -43,3 +45,11 @@ def test_a_closed_pipe_costs_no_file(tmp_path):
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, check=False)
     assert (result.returncode, result.stderr) == (2, "assay-report: cannot write the output: Broken pipe\n")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "summary.md"]
+
+
+def test_a_library_that_does_not_load_is_not_blamed_on_the_output(capsys):
+    def work():
+        raise OSError("Could not load this library")
+
+    assert run_command("assay-judge", work) == 2
+    assert capsys.readouterr().err == "assay-judge: Could not load this library\n"
