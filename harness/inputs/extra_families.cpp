@@ -57,10 +57,25 @@ void adjust_moderate(const Problem& problem, Tensors& inputs) {
 /// The exponent of a power of two near the root of `extent`.
 int half_the_bits(int64_t extent) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(extent - 1))) / 2; }
 
+// A variance may take the first value as its pivot, and then loses float32's bits to it.
+constexpr int kMostAtTheStart = 2;
+
+/// A 16-bit result has such bits to spare, and would not show that a long row lacks a term of the usual size.
+void enlarge_starts_of_rows(const at::Tensor& values) {
+  constexpr int64_t kLongRow = 512;
+  const at::ScalarType dtype = values.scalar_type();
+  if ((dtype != at::kHalf && dtype != at::kBFloat16) || values.dim() == 0 || values.size(-1) <= kLongRow) {
+    return;
+  }
+  const int exponent = std::min(half_the_bits(values.size(-1)), dtype == at::kHalf ? 4 : 6);
+  const at::Tensor starts = values.select(-1, 0);
+  // None is left near 0.
+  starts.add_(starts.sign()).mul_(std::ldexp(0.5, exponent - kMostAtTheStart));
+}
+
 /// The last index of each axis gets about as much of the sum of squares as all the others.
 void enlarge_edges(const at::Tensor& values) {
-  // A variance may take the first value as its pivot.
-  constexpr int kMostAtTheStart = 2;
+  enlarge_starts_of_rows(values);
   int corner = 0;
   for (const int64_t extent : values.sizes()) {
     corner += half_the_bits(extent);
@@ -80,6 +95,22 @@ void adjust_edges(const Problem& problem, Tensors& inputs) {
   std::ranges::for_each(in_role(Role::kActivation, problem, inputs), enlarge_edges);
 }
 
+/// Sizes so near 1 that 100,000 factors stay in float32's range, in any order. Nearer still, 16 bits would hold only a
+/// few of them, and would round them all alike.
+void bring_near_one(const at::Tensor& values) {
+  constexpr double kSpread = 0x1p-5;
+  // With this mean, the logarithms have none.
+  constexpr double kMean = 1 + kSpread * kSpread / 2;
+  const at::Tensor flat = values.view(-1);
+  flat.copy_(flat.roll(1).to(at::kFloat).mul_(kSpread).add_(kMean).copysign_(flat));
+  // The first element is the lowest and the farthest from 0, which it is in no other family.
+  flat.select(0, 0).abs_().mul_(-2);
+}
+
+void adjust_products(const Problem& problem, Tensors& inputs) {
+  std::ranges::for_each(in_role(Role::kActivation, problem, inputs), bring_near_one);
+}
+
 }  // namespace
 
 std::vector<Family> extra_families() {
@@ -94,6 +125,7 @@ std::vector<Family> extra_families() {
           .biases = Distribution::normal(0, kBiasSize),
       },
       {.name = "edges", .activations = kSigned, .adjust = adjust_edges},
+      {.name = "products", .activations = kSigned, .adjust = adjust_products},
   };
 }
 

@@ -31,6 +31,28 @@ def with_a_larger_last_row(x):
     return y.to(x.dtype)
 
 
+def with_only_the_last_tile_carried(x):
+    tiles = x.unflatten(1, (-1, 256)).cumprod(2)
+    return (tiles * F.pad(tiles[:, :-1, -1:], (0, 0, 1, 0), value=1)).flatten(1)
+
+
+def recurrence(gates, values):
+    states = [values[0]]
+    for gate, value in zip(gates[1:], values[1:], strict=True):
+        states.append(gate * states[-1] + value)
+    return states[-1]
+
+
+def rms_norm(x, first=0):
+    wide = x.float()
+    return (wide * (wide[:, first:].square().sum(1, keepdim=True) / x.shape[1] + 1e-6).rsqrt()).to(x.dtype)
+
+
+def pivoted_variance(x):
+    shifted = x.float() - x[:, :1].float()
+    return (shifted.square().mean(1) - shifted.mean(1).square()).to(x.dtype)
+
+
 LAYER = [(normal(*shape) / size).bfloat16() for shape, size in [((67, 1025), 1), ((51, 1025), 55), ((51,), 55)]]
 # The family, the wrong kernel, the reference and its arguments.
 FAULTS = {
@@ -47,6 +69,15 @@ FAULTS = {
     "squared_error_tail": ("edges", without_the_last_error, F.mse_loss, list(normal(2, 2**18 + 1))),
     "last_row_scale": ("edges", with_a_larger_last_row, F.gelu, [normal(65, 300, dtype=torch.bfloat16)]),
     "early_threshold": ("moderate", lambda x: F.softplus(x, threshold=6), F.softplus, [normal(9, 77)]),
+    "whole_min_start": ("products", lambda x: x.flatten()[1:].min(), lambda x: x.min(), [normal(7, 4097)]),
+    "whole_scale_start": ("products", lambda x: x[1:].abs().max(), lambda x: x.abs().max(), [normal(9001)]),
+    "product_tail": ("products", lambda x: x[:, :-1].prod(1), lambda x: x.prod(1), [normal(3, 4097)]),
+    "product_tile": ("products", lambda x: x.flatten()[:-256].prod(), lambda x: x.prod(), [normal(6, 4096)]),
+    "scan_carry": ("products", with_only_the_last_tile_carried, lambda x: x.cumprod(1), [normal(2, 2**15)]),
+    "short_memory": ("products", lambda a, x: recurrence(a[-128:], x[-128:]), recurrence, list(normal(2, 200, 5))),
+    "bfloat16_norm_start": ("edges", lambda x: rms_norm(x, 1), rms_norm, [normal(16, 4096).bfloat16()]),
+    "bfloat16_variance_start": ("edges", lambda x: x[:, 1:].var(1), lambda x: x.var(1), [normal(64, 4099).bfloat16()]),
+    "half_norm_start": ("edges", lambda x: rms_norm(x, 1), rms_norm, [normal(16, 2**14).half()]),
     "lost_bias": ("moderate", without_the_last_bias, F.linear, LAYER),
 }
 
@@ -61,7 +92,7 @@ def test_a_family_finds_its_fault(name, seed):
 
 def test_they_are_tried_by_default():
     families = assay.check(torch.sigmoid, torch.sigmoid, [normal(9, 77)]).families
-    assert (families["moderate"], families["edges"]) == ("passed", "passed")
+    assert [families[name] for name in ("moderate", "edges", "products")] == ["passed"] * 3
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -74,13 +105,41 @@ def test_mish_may_add_one_as_softplus_may(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("family", ["moderate", "edges"])
-def test_a_variance_may_take_the_first_value_as_its_pivot(family, seed):
-    def kernel(x):
-        shifted = x - x[:, :1]
-        return shifted.square().mean(1) - shifted.mean(1).square()
+@pytest.mark.parametrize("family", ["moderate", "edges", "products"])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [(torch.float32, (200, 4097)), (torch.bfloat16, (16, 2**16)), (torch.float16, (16, 2**16))]
+)
+def test_a_variance_may_take_the_first_value_as_its_pivot(family, seed, dtype, shape):
+    arguments = [normal(*shape, dtype=dtype)]
+    assert status_on(family, pivoted_variance, lambda x: x.var(1, correction=0), arguments, seed) == "passed"
 
-    assert status_on(family, kernel, lambda x: x.var(1, correction=0), [normal(200, 4097)], seed) == "passed"
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_so_may_the_variance_of_a_whole_matrix(dtype, seed):
+    def kernel(x):
+        return pivoted_variance(x.view(1, -1))[0]
+
+    arguments = [normal(256, 4096, dtype=dtype)]
+    assert status_on("edges", kernel, lambda x: x.var(correction=0), arguments, seed) == "passed"
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("threads", [2, 32, 1024])
+def test_a_long_product_may_be_strided(threads, seed):
+    def kernel(x):
+        return x.unflatten(1, (-1, threads)).prod(1).prod(1)
+
+    assert status_on("products", kernel, lambda x: x.prod(1), [normal(8, 2**17)], seed) == "passed"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_product_may_be_scanned_in_tiles(seed):
+    def kernel(x):
+        tiles = x.unflatten(1, (-1, 256)).cumprod(2)
+        return (tiles * F.pad(tiles[:, :-1, -1:].cumprod(1), (0, 0, 1, 0), value=1)).flatten(1)
+
+    assert status_on("products", kernel, lambda x: x.cumprod(1), [normal(2, 2**15)], seed) == "passed"
 
 
 @pytest.mark.parametrize("seed", range(4))

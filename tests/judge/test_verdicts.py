@@ -67,7 +67,8 @@ def test_a_constant_output_is_flagged(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("body", "is_constant"), [("nn.functional.layer_norm(x, (16,)).mean(1)", True), ("x * 1e-9", False)]
+    ("body", "is_constant"),
+    [("nn.functional.layer_norm(x, (16,)).mean(1)", True), ("x * 1e-9", False), ("x.repeat(1, 64).prod()", False)],
 )
 def test_rounding_noise_is_constant_and_a_small_signal_is_not(tmp_path, body, is_constant):
     (tmp_path / "small.py").write_text(

@@ -14,6 +14,8 @@ from assay.checking.widening import computable, is_float8, stored_as
 STOCK = "stock"
 NORMAL = "normal"
 TINY = "tiny"
+EDGES = "edges"
+PRODUCTS = "products"
 # The size of the family `tiny`, and what stands in for it where half must hold the values and their squares.
 TINY_SIZE = 1e-9
 TINY_HALF_SIZE = 2**-8

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from assay._bridge import Tensors, harness
 from assay.checking.description import NO_AXIS, Described, as_text, describe
-from assay.checking.families import STOCK, TINY, Family, enlarged_for_half, families_for
+from assay.checking.families import EDGES, STOCK, TINY, Family, enlarged_for_half, families_for
 from assay.checking.slots import Slot
 from assay.checking.structure import Structure, structure_of
 from assay.checking.trees import as_real, like
-from assay.checking.widening import computable, is_float8, stored_as
+from assay.checking.widening import HALVES, computable, is_float8, stored_as
 
 FIXED = Structure("fixed")
 STATISTICS = {"running_mean": Structure("bias"), "running_var": Structure("gain")}
@@ -92,8 +92,9 @@ class Values:
         if family == STOCK or structure == FIXED:
             return example
         stock = _numbers(example)
-        wide = Described(**{**vars(self.described[i]), "dtype": "float32"})
-        values = self._generate(wide, family)
+        # That family alone chooses its values by their type.
+        dtype = self.described[i].dtype if family == EDGES and example.dtype in HALVES else "float32"
+        values = self._generate(Described(**{**vars(self.described[i]), "dtype": dtype}), family).float()
         if family == TINY and self._has_halves:
             values = enlarged_for_half(values)
         if not structure.is_plain:
