@@ -437,7 +437,9 @@ def test_a_tagger_on_packed_sequences_trains_as_pytorchs_does(device):
 
 def test_the_unet_example_trains_alike_with_both(device):
     script = Path(__file__).parents[2] / "examples/unet3d/train.py"
-    command = [sys.executable, script, "--steps=20", "--size=8", "--width=8", f"--device={device}"]
+    # With AVX-512, PyTorch's own bfloat16 Conv3d can give garbage as its weight's gradient on a volume of 2x2x2.
+    size = 16 if device == "cpu" else 8
+    command = [sys.executable, script, "--steps=20", f"--size={size}", "--width=8", f"--device={device}"]
     rows = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[1:-1]
     theirs, ours = torch.tensor([[float(word) for word in row.split()[1:]] for row in rows]).T
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
