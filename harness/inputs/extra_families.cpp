@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 namespace assay {
 namespace {
@@ -95,20 +96,36 @@ void adjust_edges(const Problem& problem, Tensors& inputs) {
   std::ranges::for_each(in_role(Role::kActivation, problem, inputs), enlarge_edges);
 }
 
-/// Sizes so near 1 that 100,000 factors stay in float32's range, in any order. Nearer still, 16 bits would hold only a
-/// few of them, and would round them all alike.
-void bring_near_one(const at::Tensor& values) {
+/// A mask that spares both ends, and a share of the other places. The standard normal values decide which.
+at::Tensor outside_of_share(const at::Tensor& normal, double share) {
+  constexpr int64_t kEnd = 4096;
+  const at::Tensor outside = normal.roll(2).to(at::kFloat).abs_().div_(std::numbers::sqrt2).erf_().gt(share);
+  outside.slice(0, 0, kEnd).fill_(false);
+  outside.slice(0, -kEnd).fill_(false);
+  return outside;
+}
+
+/// Sizes so near 1 that `kMostFactors` of them stay in float32's range, in any order. Nearer still, 16 bits would hold
+/// only a few of them, and would round them all alike. So the other factors of a longer product are exactly 1 or -1.
+void bring_near_one(const at::Tensor& values, int64_t factors) {
   constexpr double kSpread = 0x1p-5;
+  constexpr double kMostFactors = 0x1p17;
   // With this mean, the logarithms have none.
   constexpr double kMean = 1 + kSpread * kSpread / 2;
   const at::Tensor flat = values.view(-1);
-  flat.copy_(flat.roll(1).to(at::kFloat).mul_(kSpread).add_(kMean).copysign_(flat));
+  const at::Tensor sizes = flat.roll(1).to(at::kFloat).mul_(kSpread).add_(kMean);
+  if (const double share = kMostFactors / static_cast<double>(std::min(factors, flat.numel())); share < 1) {
+    sizes.masked_fill_(outside_of_share(flat, share), 1);
+  }
+  flat.copy_(sizes.copysign_(flat));
   // The first element is the lowest and the farthest from 0, which it is in no other family.
   flat.select(0, 0).abs_().mul_(-2);
 }
 
 void adjust_products(const Problem& problem, Tensors& inputs) {
-  std::ranges::for_each(in_role(Role::kActivation, problem, inputs), bring_near_one);
+  for (const at::Tensor& values : in_role(Role::kActivation, problem, inputs)) {
+    bring_near_one(values, problem.factors);
+  }
 }
 
 }  // namespace

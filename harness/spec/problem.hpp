@@ -86,6 +86,8 @@ struct Problem {
   Reference frugal_reference;
   /// Optional. The bytes of inputs, outputs and scratch elements in a piece of the batch, if 128 MiB is too much.
   double piece_bytes = 0;
+  /// Optional. The most input elements that the reference multiplies into one result.
+  int64_t factors = 1;
 
   [[nodiscard]] double tensor_bytes() const;
 

@@ -24,7 +24,8 @@ Problem parse_problem(const std::string& text, Reference reference) {
   const Json json = Json::parse(text);
   Problem problem{.reference = std::move(reference),
                   .scratch_elements = json.at("scratch_elements"),
-                  .piece_bytes = json.value("piece_bytes", 0.0)};
+                  .piece_bytes = json.value("piece_bytes", 0.0),
+                  .factors = json.value("factors", int64_t{1})};
   for (const Json& input : json.at("inputs")) {
     problem.inputs.push_back({
         .name = input.at("name"),

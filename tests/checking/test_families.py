@@ -133,6 +133,17 @@ def test_a_long_product_may_be_strided(threads, seed):
     assert status_on("products", kernel, lambda x: x.prod(1), [normal(8, 2**17)], seed) == "passed"
 
 
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("reference", [torch.prod, lambda x: x.prod(1).prod(0)], ids=["whole", "by_rows"])
+def test_a_product_of_millions_is_decided_in_any_order(reference, seed):
+    def without_one_tile(x):
+        return x[:500].prod() * x[501:].prod()
+
+    arguments = [normal(2**12, 2**10)]
+    assert status_on("products", lambda x: x.view(-1, 4).prod(0).prod(), reference, arguments, seed) == "passed"
+    assert status_on("products", without_one_tile, reference, arguments, seed) == "failed"
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_long_product_may_be_scanned_in_tiles(seed):
     def kernel(x):

@@ -152,6 +152,13 @@ def test_dtype_casts_the_inputs_and_both_modules(tmp_path, dtype):
     assert judge(tmp_path, "block", forward("x", "return super().forward(x) * 1.02"), "--dtype", dtype)["wrong_on"]
 
 
+def test_a_product_of_millions_is_decided_in_any_order(tmp_path):
+    problem = own_problem(tmp_path, forward("x", "return x.prod()"), "torch.randn(2**22)")
+    options = "--no-bench", "--families", "products"
+    judge(tmp_path, problem, forward("x", "return x.view(-1, 4).prod(0).prod()"), *options, exit_code=0)
+    assert judge(tmp_path, problem, forward("x", "return x[:-1].prod()"), *options)["wrong_on"] == ["products"]
+
+
 def test_labels_keep_their_type_under_dtype(tmp_path):
     judge(tmp_path, "losses", "ModelNew = Model", "--dtype", "bf16", *FEW, exit_code=0)
 

@@ -59,7 +59,8 @@ class InputFamilies:
         protocol = self._survey.protocol
         enlarges = family == TINY and self.enlarges_tiny
         wide = replace(described, dtype="float32") if enlarges else described
-        generated: Tensors = harness.generate(as_text([wide], []), family, protocol.seed, protocol.device)
+        problem = as_text([wide], [], factors=self._survey.factors)
+        generated: Tensors = harness.generate(problem, family, protocol.seed, protocol.device)
         return enlarged_for_half(generated[0]).to(getattr(torch, described.dtype)) if enlarges else generated[0]
 
     def _input(self, index: int, family: str) -> torch.Tensor:

@@ -83,7 +83,7 @@ class Subject:
         self._settle_gradients(is_demanded=choices.grad is not None and choices.grad is not False)
         self.precision = choices.precision or self._default_precision(operators)
         self.wide_reference = WideReference(self.reference, inputs, tensors)
-        self.values = Values(self.slots, self.seed, self.precision)
+        self.values = Values(self.slots, self.seed, self.precision, operators.factors)
         self._scratch, self.sorts = operators.largest_result, operators.sorts
         self._output_axes = self._find_samples([as_real(tensor.detach()) for tensor in tensors.values()])
 

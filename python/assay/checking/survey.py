@@ -1,6 +1,7 @@
 """What running the reference on its stock inputs reveals about a problem."""
 
 import random
+import sys
 import typing
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -49,6 +50,14 @@ def _intermediates(name: str, arguments: Any, results: Any) -> Tensors:
     return [tensor for tensor in made if tensor.dtype != torch.uint8 or not ("cudnn" in name or "mkldnn" in name)]
 
 
+def _factors(name: str, arguments: Any, results: Any) -> int:
+    """How many elements this call multiplies into one result."""
+    given = arguments[0]
+    if name == "prod":
+        return int(max(given[0].numel() // max(results.numel(), 1), 1))
+    return max(given[0].size(given[1]), 1) if name in ("cumprod", "cumprod_") and given[0].dim() else 1
+
+
 class Operators(Watcher):
     def __init__(self) -> None:
         super().__init__()
@@ -56,6 +65,8 @@ class Operators(Watcher):
         self.largest_result = 0
         self.uses_cudnn = False
         self.sorts = False
+        # One product may be of the results of another.
+        self.factors = 1
         self._most_host_bytes = 0
 
     def _require_room(self, name: str, result: Tensor) -> None:
@@ -71,6 +82,7 @@ class Operators(Watcher):
     def saw(self, name: str, arguments: Any, results: Any) -> None:
         self.uses_cudnn |= "convolution" in name or name == "_cudnn_rnn"
         self.sorts |= name in ("topk", "sort")
+        self.factors = min(self.factors * _factors(name, arguments, results), sys.maxsize)
         for result in _intermediates(name, arguments, results):
             self._require_room(name, result)
             self.largest_result = max(self.largest_result, result.numel())
@@ -106,6 +118,8 @@ class Survey:
     updated: list[str] = field(default_factory=list)
     # Follows the outputs' names, if this stands for a part of the batch.
     part: str = ""
+    # At most so many elements are multiplied into one result.
+    factors: int = 1
 
     @property
     def output_bytes(self) -> int:
@@ -224,6 +238,7 @@ def _survey(problem: Subject, protocol: Protocol, stock: Tensors) -> Survey:
         sorts=operators.sorts,
         strictest=_strictest(outputs),
         updated=updated,
+        factors=operators.factors,
     )
     find_batch(survey, run, outputs)
     outputs.clear()

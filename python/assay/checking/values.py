@@ -51,8 +51,9 @@ def _structure(slot: Slot, first: Tensor | None) -> Structure:
 
 
 class Values:
-    def __init__(self, slots: list[Slot], seed: int, precision: str) -> None:
-        self._slots, self._seed = slots, seed
+    def __init__(self, slots: list[Slot], seed: int, precision: str, factors: int = 1) -> None:
+        """The reference multiplies at most `factors` elements into one result."""
+        self._slots, self._seed, self._factors = slots, seed, factors
         self._has_halves = precision == "fp16" or any(as_real(s.example).dtype == torch.float16 for s in slots)
         self._device = slots[0].example.device
         first = next((s.example for s in slots if s.places and as_real(s.example).is_floating_point()), None)
@@ -84,7 +85,8 @@ class Values:
         return any(structure != FIXED for structure in self.structures)
 
     def _generate(self, described: Described, family: str) -> Tensor:
-        generated: Tensors = harness.generate(as_text([described], []), family, self._seed, self._device)
+        problem = as_text([described], [], factors=self._factors)
+        generated: Tensors = harness.generate(problem, family, self._seed, self._device)
         return generated[0]
 
     def _of_slot(self, i: int, family: str, keeps_signs: bool) -> Tensor:
