@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <algorithm>
+
 #include "assay/harness/core/device.hpp"
 #include "assay/harness/verdict/gpu_sums.hpp"
 
@@ -10,6 +12,11 @@ namespace assay {
 namespace {
 
 constexpr int64_t kPieceElements = int64_t{1} << 22;
+
+/// A GPU is waited for twice a piece. One that holds a large truth has room for larger pieces too.
+int64_t piece_elements_for(const at::Tensor& truth) {
+  return truth.is_cuda() ? std::clamp(truth.numel() / 4, kPieceElements, 4 * kPieceElements) : kPieceElements;
+}
 
 /// A box of the output that starts at `origin`.
 struct Piece {
@@ -97,8 +104,8 @@ void measure(const Piece& piece, const Rule& rule, StatisticsTally& tally) {
 
 /// Halves the outermost axis that can be split, so that every piece is contiguous in row-major order.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the size
-void measure_in_pieces(const Piece& piece, const Rule& rule, at::Device device, StatisticsTally& tally) {
-  if (piece.truth.numel() <= kPieceElements) {
+void measure_in_pieces(const Piece& piece, int64_t most, const Rule& rule, at::Device device, StatisticsTally& tally) {
+  if (piece.truth.numel() <= most) {
     measure(piece.changed([device](const at::Tensor& tensor) { return tensor.to(device); }), rule, tally);
     return;
   }
@@ -107,8 +114,8 @@ void measure_in_pieces(const Piece& piece, const Rule& rule, at::Device device, 
     ++axis;
   }
   const int64_t half = piece.truth.size(axis) / 2;
-  measure_in_pieces(piece.narrow(axis, 0, half), rule, device, tally);
-  measure_in_pieces(piece.narrow(axis, half, piece.truth.size(axis) - half), rule, device, tally);
+  measure_in_pieces(piece.narrow(axis, 0, half), most, rule, device, tally);
+  measure_in_pieces(piece.narrow(axis, half, piece.truth.size(axis) - half), most, rule, device, tally);
 }
 
 }  // namespace
@@ -119,8 +126,8 @@ Statistics gather_statistics(const at::Tensor& actual, const Expected& expected,
   const Piece whole{Shape(truth.dim(), 0), actual, truth, expected.noise, expected.may_be_nonfinite, expected.slack};
   StatisticsTally tally(truth.sizes().vec());
   // The loops read plain memory, so each tensor must have the truth's shape.
-  measure_in_pieces(whole.changed([&truth](const at::Tensor& tensor) { return tensor.expand_as(truth); }), rule,
-                    device.value_or(truth.device()), tally);
+  measure_in_pieces(whole.changed([&truth](const at::Tensor& tensor) { return tensor.expand_as(truth); }),
+                    piece_elements_for(truth), rule, device.value_or(truth.device()), tally);
   return std::move(tally).statistics();
 }
 

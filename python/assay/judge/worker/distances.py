@@ -1,6 +1,7 @@
 """How far outputs lie from others. That picks, of many results, the one that is given to the verdict."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -17,10 +18,18 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
     return a.dtype == b.dtype and a.device == b.device and a.view(bits).equal(b.view(bits))
 
 
+def _relative(difference: Tensor, size: Tensor) -> Tensor:
+    """To the element's size and to its neighbours' mean. Both arguments are overwritten."""
+    return difference.div_(size.add_(size.mean() + torch.finfo(size.dtype).tiny))
+
+
+def _largest_if_finite(a: Tensor, b: Tensor) -> Tensor:
+    """In less than half the passes over memory. It is not finite if any value is not."""
+    return torch.stack(_relative(a - b, b.abs()).aminmax()).abs_().max()
+
+
 def _largest_difference(a: Tensor, b: Tensor) -> Tensor:
-    """Relative to the element and to its neighbours' mean."""
-    size = b.abs().nan_to_num_(0, 0)
-    difference = (a - b).abs_().div_(size.add_(size.mean() + torch.finfo(b.dtype).tiny)).nan_to_num_(math.inf, math.inf)
+    difference = _relative((a - b).abs_(), b.abs().nan_to_num_(0, 0)).nan_to_num_(math.inf, math.inf)
     return difference.masked_fill_((a == b) | (a.isnan() & b.isnan()), 0).max()
 
 
@@ -31,8 +40,12 @@ def distance(a: Tensor, b: Tensor) -> float:
         return 0
     if not a.is_floating_point():
         return float((a.to(b.device) != b).count_nonzero())
-    pieces = zip(a.flatten().split(PIECE_ELEMENTS), b.flatten().split(PIECE_ELEMENTS), strict=True)
-    return float(torch.stack([_largest_difference(x.to(y.device).float(), y.float()) for x, y in pieces]).max())
+    pieces = list(zip(a.flatten().split(PIECE_ELEMENTS), b.flatten().split(PIECE_ELEMENTS), strict=True))
+
+    def largest(measure: Callable[[Tensor, Tensor], Tensor]) -> float:
+        return float(torch.stack([measure(x.to(y.device).float(), y.float()) for x, y in pieces]).max())
+
+    return found if math.isfinite(found := largest(_largest_if_finite)) else largest(_largest_difference)
 
 
 def largest_errors(outputs: Tensors, standards: Tensors) -> dict[str, float] | None:

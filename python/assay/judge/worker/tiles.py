@@ -33,10 +33,12 @@ class Tiling:
         first, farthest, rest = part(0, self.samples), Farthest(), self.batch - self.samples
         if not all(map(same_bits, part(0, rest), part(self.samples, rest))):
             for start in range(self.samples, self.batch, self.samples):
-                # The first tile makes up for what the last one lacks.
-                count = min(self.samples, self.batch - start)
-                halves = zip(part(start, count), part(count, self.samples - count), axes, strict=False)
-                farthest.offer(start, [torch.cat([own, lent], axis) for own, lent, axis in halves], first)
+                tile = part(start, count := min(self.samples, self.batch - start))
+                if count < self.samples:
+                    # The first tile makes up for what the last one lacks.
+                    halves = zip(tile, part(count, self.samples - count), axes, strict=False)
+                    tile = [torch.cat([own, lent], axis) for own, lent, axis in halves]
+                farthest.offer(start, tile, first)
         return {0: first} | farthest.results
 
     def explain(self, start: int) -> str:
