@@ -49,7 +49,10 @@ def _assay(arguments: argparse.Namespace) -> dict[str, Any]:
         judgement = station.judge(*sources, Options())
         first = time.time()
         station.judge(*sources, Options())
-        times = {"first_s": first - arguments.start, "further_s": time.time() - first}
+        further = time.time()
+        # With another seed, the station keeps as little as it does for another problem.
+        station.judge(*sources, Options(seed=Options.seed + 1))
+        times = {"first_s": first - arguments.start, "further_s": further - first, "next_s": time.time() - further}
         return times | {field: judgement.get(field) for field in ("verdict", "summary", "evidence")}
     finally:
         station.close()
