@@ -209,6 +209,9 @@ Verdict decide(const Statistics& statistics, const Subject& subject, const Rule&
   }
 
   const std::string doubt = tolerance ? "" : why_inconclusive(statistics, subject, rule);
+  if (derived && doubt.empty()) {
+    verdict.error_share = std::sqrt(quotient(statistics.total.error_squares, statistics.truth_squares));
+  }
   if (rule.extreme && subject.traits.is_gradient && !doubt.empty()) {
     verdict.breach = Breach::kNone;
   }
@@ -247,6 +250,23 @@ std::string Verdict::describe() const {
                    "\n  errors sit: ", location);
   }
   return text;
+}
+
+bool fails_alike(const Verdict& failed, const Verdict& own, const Rule& rule) {
+  if (own.breach == Breach::kNonFinite) {
+    return true;
+  }
+  // A result that is this far off is of no use, and neither are zeros.
+  const bool is_gross = failed.error_share > kConclusiveShare;
+  if (rule.extreme) {
+    // Two results that have both broken down may lie at any distances.
+    return !is_gross || kConclusiveShare * std::min(failed.error_share, 1.0) <= own.error_share;
+  }
+  // On ordinary inputs, it must then be what the reference itself gives.
+  constexpr double kSameSize = 1.1;
+  const auto [less, more] = std::minmax(failed.error_share, own.error_share);
+  return failed.breach != Breach::kNonFinite && failed.largest_error <= kMargin * own.largest_error &&
+         (!is_gross || more <= kSameSize * less);
 }
 
 Grade worst_grade(const std::vector<Verdict>& verdicts) {

@@ -102,6 +102,8 @@ struct Verdict {
   double bias = 0;
   /// How much of the squared error that slope accounts for, from 0 to 1.
   double bias_share = 0;
+  /// The whole output's rms error over the truth's rms, if the noise is small enough to decide.
+  double error_share = 0;
 
   /// A few lines for a person.
   [[nodiscard]] std::string describe() const;
@@ -169,6 +171,9 @@ struct Subject {
 };
 
 Verdict decide(const Statistics& statistics, const Subject& subject, const Rule& rule);
+
+/// Whether an output that failed is about as near the truth as the reference's `own` result, which failed too.
+bool fails_alike(const Verdict& failed, const Verdict& own, const Rule& rule);
 
 Grade worst_grade(const std::vector<Verdict>& verdicts);
 double largest_ratio(const std::vector<Verdict>& verdicts);

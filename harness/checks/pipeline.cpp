@@ -99,10 +99,8 @@ class Pipeline {
     hold_to(required_);
     const std::vector<Verdict> own = verdicts_on(request_.reference_outputs());
     const auto is_shared = [this](const Verdict& ours, const Verdict& theirs) {
-      // On ordinary inputs, a narrow miss of the reference's does not excuse a wide one.
-      const bool is_alike = request_.rule.extreme || theirs.breach == Breach::kNonFinite ||
-                            ours.largest_error <= kMargin * theirs.largest_error;
-      return ours.grade != Grade::kFail || (ours.worst && theirs.grade == Grade::kFail && is_alike);
+      return ours.grade != Grade::kFail ||
+             (ours.worst && theirs.grade == Grade::kFail && fails_alike(ours, theirs, request_.rule));
     };
     return fails(own) && std::ranges::equal(outcome.verdicts, own, is_shared);
   }
@@ -114,12 +112,18 @@ class Pipeline {
         continue;
       }
       if (const std::vector<Verdict> verdicts = verdicts_on(outputs); worst_grade(verdicts) == Grade::kPass) {
-        outcome.precision_met = precision;
         outcome.looks_like_rounding = std::ranges::all_of(std::views::iota(size_t{0}, verdicts.size()), [&](size_t i) {
           return outcome.verdicts[i].grade != Grade::kFail ||
                  looks_like_rounding(outputs[i], expected_[i], outcome.verdicts[i], verdicts[i], precision);
         });
-        return;
+        if (outcome.looks_like_rounding || !outcome.precision_met) {
+          outcome.precision_met = precision;
+        }
+        // The margin may let the rounding of a still looser precision pass.
+        if (outcome.looks_like_rounding ||
+            std::ranges::max(verdicts, {}, &Verdict::rms_ratio).rms_ratio <= kPrecisionMargin) {
+          return;
+        }
       }
     }
   }
@@ -142,7 +146,7 @@ class Pipeline {
     }
     if (outcome.status == Status::kFailed && is_excused(outcome)) {
       outcome.status = Status::kExcluded;
-      outcome.report = "PyTorch's own result misses " + name_of(required_);
+      outcome.report = "PyTorch's own result misses " + name_of(required_) + " too";
       outcome.precision_met.reset();
       return;
     }

@@ -101,6 +101,27 @@ TEST_F(PipelineOutcome, InputsOnWhichTheReferenceFailsExcuseAllButDamage) {
   EXPECT_EQ(status(Guard::kInputs, 1), Status::kFailed);
 }
 
+TEST_F(PipelineOutcome, AUselessResultIsExcusedOnlyByAnother) {
+  const auto is_excused = [this](bool extreme, double error, double reference_error) {
+    PipelineRequest request = request_for(already_launched(off_by(error)));
+    request.rule.extreme = extreme;
+    request.reference_outputs = [reference_error] { return off_by(reference_error); };
+    return run_pipeline(request).status == Status::kExcluded;
+  };
+  EXPECT_TRUE(is_excused(false, 0.2, 0.01));
+  EXPECT_FALSE(is_excused(false, 0.2, 0.001));
+  EXPECT_FALSE(is_excused(false, -1, 0.7));
+  EXPECT_FALSE(is_excused(false, 0.4, 0.7));
+  EXPECT_TRUE(is_excused(false, 0.7, 0.7));
+  EXPECT_FALSE(is_excused(false, NAN, 0.01));
+  EXPECT_TRUE(is_excused(false, NAN, NAN));
+
+  EXPECT_TRUE(is_excused(true, 0.2, 0.001));
+  EXPECT_FALSE(is_excused(true, -1, 0.1));
+  EXPECT_TRUE(is_excused(true, 50, 0.5));
+  EXPECT_TRUE(is_excused(true, -1, HUGE_VAL));
+}
+
 TEST_F(PipelineOutcome, OnlyAFailedLaunchIsTheCandidatesFault) {
   const Outcome outcome =
       run_pipeline(request_for([](const Acceptor&) -> GuardedRun { throw LaunchFailed("planted"); }));
