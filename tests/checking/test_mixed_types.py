@@ -119,6 +119,22 @@ def test_a_write_past_its_own_output_is_found():
         assay.check(kernel, lambda x: x * 2, torch.randn(100))
 
 
+def test_so_is_one_of_a_backward_pass_between_those_of_pytorch():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, upstream):
+            gradient = torch.empty_like(upstream).copy_(upstream * 2)
+            ctypes.memset(gradient.data_ptr() + gradient.nbytes, 0, 4)
+            return gradient
+
+    with pytest.raises(assay.CheckFailed, match="4 bytes were written past the end"):
+        assay.check(lambda x: Double.apply(x.sin()).cos(), lambda x: (x.sin() * 2).cos(), torch.randn(100), grad=True)
+
+
 def test_a_compiled_kernel_is_compiled_from_its_first_call():
     def kernel(x):
         return torch.zeros_like(x) + x * (2 if torch.compiler.is_compiling() else 3)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from assay._bridge import Tensors
+from assay.checking.red_zones import spare_builtin_gradients
 from assay.checking.slots import Inputs
 from assay.checking.trees import as_real, graph_nodes, like, named_results
 from assay.checking.widening import Widening, is_float8
@@ -64,6 +65,7 @@ class Side:
 def backward(forward: Pass, upstream: dict[str, Tensor], again: bool = False) -> list[Tensor | None]:
     """With `again`, the graph is kept for another pass."""
     roots = tuple(forward.results[name] for name in upstream)
+    spare_builtin_gradients(roots)
     # As torch.autograd.grad does, which first imports SymPy. That takes as long as a small check.
     engine: Any = torch.autograd.Variable._execution_engine
     gradients = engine.run_backward(

@@ -1,10 +1,14 @@
 """Pads the tensors that a kernel allocates for itself, to see whether it writes past their ends."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode
 
+from assay.checking.trees import graph_nodes
 from assay.checking.watching import Watcher
 
 GUARD = "stray writes"
@@ -57,3 +61,17 @@ class RedZones(Watcher):
                     GUARD: f"{count} bytes were written past the end of a tensor of shape {shape} that it allocated"
                 }
         return {}
+
+
+def _leave_red_zones(_: Any) -> None:
+    # Autograd restores the modes after each node.
+    if isinstance(_get_current_dispatch_mode(), RedZones):
+        _pop_mode()
+
+
+def spare_builtin_gradients(outputs: Sequence[Tensor]) -> None:
+    """PyTorch's own gradients need no red zones. When watched, some take a coarser formula, as that of cumprod does."""
+    if isinstance(_get_current_dispatch_mode(), RedZones):
+        for node in graph_nodes(list(outputs)):
+            if re.fullmatch(r"\w+Backward\d", type(node).__name__):
+                node.register_prehook(_leave_red_zones)

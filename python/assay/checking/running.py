@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from assay._bridge import Tensors
 from assay.checking.errors import Mismatch
+from assay.checking.red_zones import spare_builtin_gradients
 from assay.checking.trees import as_real
 
 
@@ -187,6 +188,7 @@ class Runner:
             if not outputs[i].requires_grad:
                 raise Mismatch("gradients", f"missing, since output {i} does not require a gradient")
         ends = [outputs[i] for i in backward.outputs]
+        spare_builtin_gradients(ends)
         found = [g.to_dense() for g in torch.autograd.grad(ends, roots, upstream, materialize_grads=True)]
         count = len(backward.inputs)
         return outputs + found[:count] + list(map(Held.shaped, backward.parameters, found[count:]))
