@@ -266,6 +266,7 @@ bool fails_alike(const Verdict& failed, const Verdict& own, const Rule& rule) {
   constexpr double kSameSize = 1.1;
   const auto [less, more] = std::minmax(failed.error_share, own.error_share);
   return failed.breach != Breach::kNonFinite && failed.largest_error <= kMargin * own.largest_error &&
+         failed.rms_ratio <= std::max(kMargin, kPrecisionMargin * own.rms_ratio) &&
          (!is_gross || more <= kSameSize * less);
 }
 

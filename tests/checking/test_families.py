@@ -157,6 +157,22 @@ def test_a_coarse_product_of_pytorch_excuses_no_useless_one(dtype, length):
     assert not passes(lambda x: x[:, : length // 2].float().prod(1).to(dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_red_zones_leave_the_gradient_of_a_scan_as_it_is(dtype):
+    def scan(x):
+        return x.cumprod(1)
+
+    assert status_on("stock", scan, scan, [(1 + 0.05 * normal(12, 300)).to(dtype).requires_grad_()], 0) == "passed"
+
+
+def test_operands_in_bfloat16_are_named_though_the_margin_of_tf32_holds_them():
+    def kernel(a, b):
+        return a.bfloat16().float() @ b.bfloat16().float()
+
+    report = assay.check(kernel, torch.mm, list(normal(2, 192, 192)), raise_exception=False)
+    assert "would have met precision='bf16'" in str(report)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_long_product_may_be_scanned_in_tiles(seed):
     def kernel(x):

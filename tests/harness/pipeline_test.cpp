@@ -108,8 +108,8 @@ TEST_F(PipelineOutcome, AUselessResultIsExcusedOnlyByAnother) {
     request.reference_outputs = [reference_error] { return off_by(reference_error); };
     return run_pipeline(request).status == Status::kExcluded;
   };
-  EXPECT_TRUE(is_excused(false, 0.2, 0.01));
-  EXPECT_FALSE(is_excused(false, 0.2, 0.001));
+  EXPECT_TRUE(is_excused(false, 0.03, 0.01));
+  EXPECT_FALSE(is_excused(false, 0.05, 0.01));
   EXPECT_FALSE(is_excused(false, -1, 0.7));
   EXPECT_FALSE(is_excused(false, 0.4, 0.7));
   EXPECT_TRUE(is_excused(false, 0.7, 0.7));

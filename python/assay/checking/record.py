@@ -48,9 +48,11 @@ class Record:
         undecided = []
         for verdict, truth in zip(outcome.verdicts, truths, strict=True):
             if outcome.status == "excluded" and verdict.breach:
-                self._doubts[verdict.output] = (
-                    f"on '{family}' the reference itself misses, as this does:\n{verdict.description}"
-                )
+                if verdict.output not in self._missed:
+                    self._doubts[verdict.output] = (
+                        f"it is wrong on '{family}', and so is the reference in these types. "
+                        f"Let the reference compute in float32 to tell them apart.\n{verdict.description}"
+                    )
             elif verdict.grade == "inconclusive":
                 self._doubts.setdefault(verdict.output, verdict.description.removeprefix(f"{verdict.output}: "))
             elif truth.numel() and not truth.isfinite().any():
