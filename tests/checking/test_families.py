@@ -147,14 +147,16 @@ def test_a_product_of_millions_is_decided_in_any_order(reference, seed):
 @pytest.mark.parametrize("length", [1024, 3001])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_coarse_product_of_pytorch_excuses_no_useless_one(dtype, length):
-    def passes(kernel):
+    def broken_rules(kernel):
         arguments = [(1 + 0.01 * normal(16, length)).to(dtype)]
-        return assay.check(kernel, lambda x: x.prod(1), arguments, raise_exception=False).passed
+        report = assay.check(kernel, lambda x: x.prod(1), arguments, raise_exception=False)
+        return {failure.rule for failure in report.failures}
 
-    assert passes(lambda x: x.float().prod(1).to(dtype))
-    assert passes(lambda x: x.prod(1))
-    assert not passes(lambda x: x.new_zeros(len(x)))
-    assert not passes(lambda x: x[:, : length // 2].float().prod(1).to(dtype))
+    assert not broken_rules(lambda x: x.float().prod(1).to(dtype))
+    assert broken_rules(lambda x: x.prod(1)) <= {"undecided"}
+    assert broken_rules(lambda x: x.new_zeros(len(x))) - {"undecided"}
+    assert broken_rules(lambda x: x[:, : length // 2].float().prod(1).to(dtype)) - {"undecided"}
+    assert broken_rules(lambda x: x[:, :-100].float().prod(1).to(dtype))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -159,6 +159,16 @@ def test_a_product_of_millions_is_decided_in_any_order(tmp_path):
     assert judge(tmp_path, problem, forward("x", "return x[:-1].prod()"), *options)["wrong_on"] == ["products"]
 
 
+def test_zeros_do_not_make_up_for_a_miss_on_stock(tmp_path):
+    problem = own_problem(tmp_path, forward("x", "return x.prod(1)"), "(1 + torch.randn(16, 3001) / 100).bfloat16()")
+    judge(tmp_path, problem, forward("x", "return x.float().prod(1).bfloat16()"), *FEW, exit_code=0)
+    result = judge(tmp_path, problem, "ModelNew = Model", *FEW)
+    assert (result["verdict"], result["families"]["normal"]) == (
+        "inconclusive",
+        "skipped: the reference gives only zeros",
+    )
+
+
 def test_labels_keep_their_type_under_dtype(tmp_path):
     judge(tmp_path, "losses", "ModelNew = Model", "--dtype", "bf16", *FEW, exit_code=0)
 

@@ -57,6 +57,9 @@ class Record:
                 self._doubts.setdefault(verdict.output, verdict.description.removeprefix(f"{verdict.output}: "))
             elif truth.numel() and not truth.isfinite().any():
                 self._doubts.setdefault(verdict.output, "the reference gives no finite value")
+            elif verdict.output in self._missed and not truth.float().any():
+                # A long product is 0 on most values, which does not make up for that miss.
+                continue
             else:
                 # A miss on ordinary inputs is not made up for by a pass on designed ones.
                 if not variation and (family in (STOCK, NORMAL) or verdict.output not in self._missed):

@@ -6,11 +6,13 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
+from assay._bridge import Tensors
 from assay.checking.families import NORMAL, STOCK, TINY, Family
 from assay.checking.memory import is_out_of_memory
 from assay.checking.precisions import loosest
 from assay.checking.structure import inputs_for_round
 from assay.checking.survey import Survey
+from assay.checking.widening import computable
 from assay.judge.parameters.creation import Pins, Slot
 from assay.judge.parameters.families import Families
 from assay.judge.parameters.matching import Plan
@@ -23,6 +25,10 @@ from assay.judge.worker.tiles import Tiling
 def _names(slots: list[Slot]) -> str:
     names = [slot.name or f"a tensor of shape {tuple(slot.shape)}" for slot in slots]
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
+def _is_all_zeros(outputs: Tensors) -> bool:
+    return not any(computable(output).any() for output in outputs)
 
 
 class IllConditioned(Exception):
@@ -73,6 +79,9 @@ class Examiner:
         """One on which it was shown to be right."""
         return NORMAL if self.result.families.get(NORMAL) == "passed" else STOCK
 
+    def _stands_in_for_stock(self, trial: Trial) -> bool:
+        return trial.family == NORMAL and self.result.families.get(STOCK, "").startswith("skipped")
+
     def attempt(self, trial: Trial, may_be_non_finite: bool = False, on_default_stream: bool = True) -> Finding:
         self.trials.prepare_early(trial)
         try:
@@ -85,6 +94,8 @@ class Examiner:
                 raise
             return Finding(skipped=f"the reference raises {type(error).__name__}")
         finding = self.trials.run(trial, truth, on_default_stream)
+        if finding.passed and self._stands_in_for_stock(trial) and _is_all_zeros(truth.stock_outputs):
+            return Finding(skipped="the reference gives only zeros")
         if not finding.faults or not independence.slabs_are_wrong(self.trials, trial, truth):
             return finding
         del truth
