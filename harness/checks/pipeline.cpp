@@ -119,9 +119,10 @@ class Pipeline {
         if (outcome.looks_like_rounding || !outcome.precision_met) {
           outcome.precision_met = precision;
         }
-        // The margin may let the rounding of a still looser precision pass.
-        if (outcome.looks_like_rounding ||
-            std::ranges::max(verdicts, {}, &Verdict::rms_ratio).rms_ratio <= kPrecisionMargin) {
+        // The margin may let the rounding of bfloat16 pass. Half has the fraction bits of TF32, so it settles nothing.
+        const bool is_explained = precision != Precision::kFp16 &&
+                                  std::ranges::max(verdicts, {}, &Verdict::rms_ratio).rms_ratio <= kPrecisionMargin;
+        if (outcome.looks_like_rounding || is_explained) {
           return;
         }
       }

@@ -253,6 +253,12 @@ WRONG = {
         "stock",
         "would have met tf32",
     ),
+    "bfloat16_operands": (
+        "block",
+        forward("x", "return self.norm(self.linear(x.bfloat16().float()) * self.scale)"),
+        "stock",
+        "would have met bf16",
+    ),
     "running_statistics_in_training": (*INFERENCE_ONLY, "stock", "worst element"),
     "ignores_mask": (*attention("return scores.softmax(-1) @ v"), "normal", "worst element"),
     "transposes_mask": (
