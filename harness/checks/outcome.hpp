@@ -36,7 +36,7 @@ struct Outcome {
   /// the first repeat that failed.
   std::vector<Verdict> verdicts;
   /// The strictest of the precisions tried at which the values are right. For wrong values, it is a looser one than
-  /// was required, if there is one: that whose rounding they look like, or else the strictest.
+  /// was required, if there is one.
   std::optional<Precision> precision_met;
   /// Of wrong values: their errors have the size and the spread of rounding at `precision_met`.
   bool looks_like_rounding = false;

@@ -112,19 +112,12 @@ class Pipeline {
         continue;
       }
       if (const std::vector<Verdict> verdicts = verdicts_on(outputs); worst_grade(verdicts) == Grade::kPass) {
+        outcome.precision_met = precision;
         outcome.looks_like_rounding = std::ranges::all_of(std::views::iota(size_t{0}, verdicts.size()), [&](size_t i) {
           return outcome.verdicts[i].grade != Grade::kFail ||
                  looks_like_rounding(outputs[i], expected_[i], outcome.verdicts[i], verdicts[i], precision);
         });
-        if (outcome.looks_like_rounding || !outcome.precision_met) {
-          outcome.precision_met = precision;
-        }
-        // The margin may let the rounding of bfloat16 pass. Half has the fraction bits of TF32, so it settles nothing.
-        const bool is_explained = precision != Precision::kFp16 &&
-                                  std::ranges::max(verdicts, {}, &Verdict::rms_ratio).rms_ratio <= kPrecisionMargin;
-        if (outcome.looks_like_rounding || is_explained) {
-          return;
-        }
+        return;
       }
     }
   }

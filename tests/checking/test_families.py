@@ -167,12 +167,10 @@ def test_red_zones_leave_the_gradient_of_a_scan_as_it_is(dtype):
     assert status_on("stock", scan, scan, [(1 + 0.05 * normal(12, 300)).to(dtype).requires_grad_()], 0) == "passed"
 
 
-def test_operands_in_bfloat16_are_named_though_the_margin_of_tf32_holds_them():
-    def kernel(a, b):
-        return a.bfloat16().float() @ b.bfloat16().float()
-
-    report = assay.check(kernel, torch.mm, list(normal(2, 192, 192)), raise_exception=False)
-    assert "would have met precision='bf16'" in str(report)
+def test_a_term_that_a_long_variance_lacks_is_not_called_rounding():
+    report = assay.check(lambda x: x[:, :-1].var(1), lambda x: x.var(1), [normal(64, 4096)], raise_exception=False)
+    assert not report.passed
+    assert "would have met" not in str(report)
 
 
 @pytest.mark.parametrize("seed", range(3))

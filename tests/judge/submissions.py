@@ -257,7 +257,7 @@ WRONG = {
         "block",
         forward("x", "return self.norm(self.linear(x.bfloat16().float()) * self.scale)"),
         "stock",
-        "would have met bf16",
+        "errors sit: everywhere",
     ),
     "running_statistics_in_training": (*INFERENCE_ONLY, "stock", "worst element"),
     "ignores_mask": (*attention("return scores.softmax(-1) @ v"), "normal", "worst element"),
